@@ -1,0 +1,232 @@
+//! What a template takes, as far as that can be told without values.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::bounds::MAX_DEFAULT_LEVELS;
+use super::declarations::{Preset, Presets};
+use super::evaluate::{BUILT_INS, INJECTED};
+use super::frame::{Binding, Frame, Repetition};
+use super::node::Node;
+use super::placeholder::{Form, Mention};
+use super::quote;
+use super::resolve::Template;
+use super::site::{FileId, Flaw, Site};
+use super::text::Text;
+use super::types::{Type, Types, Verdict};
+use super::value::print;
+
+/// Shared imports can make the walk exponential, and a signature only informs, so it stops here.
+const MAX_VISITS: usize = 500_000;
+
+pub struct Parameter<'a> {
+    pub name: &'a str,
+    kind: Option<&'a Type>,
+    pub default: Option<&'a Value>,
+    declared: bool,
+    need: Need,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Optional,
+    /// Something would stay as written without it, which is meant unless the name is in `args`.
+    Indirect,
+    Required,
+}
+
+/// A default with no placeholder, as some file uses it.
+struct Literal<'a> {
+    name: &'a str,
+    value: &'a Value,
+    site: &'a Site,
+    used_in: FileId,
+}
+
+#[derive(Default)]
+pub struct Signature<'a> {
+    /// In order of first appearance.
+    pub parameters: Vec<Parameter<'a>>,
+    positions: HashMap<&'a str, usize>,
+    recipe_values: Option<&'a Presets>,
+    types: Types<'a>,
+    literals: Vec<Literal<'a>>,
+    visits: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Place<'a, 'f> {
+    frame: Frame<'a, 'f>,
+    site: &'a Site,
+    need: Need,
+    level: u8,
+}
+
+impl Parameter<'_> {
+    pub fn is_required(&self) -> bool {
+        self.need == Need::Required || (self.need == Need::Indirect && self.declared)
+    }
+
+    pub fn type_name(&self) -> String {
+        self.kind.unwrap_or(&Type::String).to_string()
+    }
+
+    fn usage(&self, required: bool) -> String {
+        let name = self.name;
+        let blank = match self.kind {
+            Some(Type::Enum(members)) => members.join("|"),
+            _ => self.type_name(),
+        };
+        match self.default.filter(|_| !quote::is_secret(name)) {
+            _ if required => format!("{name}=<{blank}>"),
+            Some(default) => format!("[{name}={}]", quote::clip(&print(default))),
+            None => format!("[{name}=<{blank}>]"),
+        }
+    }
+}
+
+impl<'a> Signature<'a> {
+    pub fn of(template: &'a Template) -> Self {
+        let mut signature = Self { recipe_values: template.recipe_values(), ..Self::default() };
+        let frame = Frame::new(&template.root, None);
+        signature.node(frame, Need::Required);
+        for declared in template.declared_artifacts() {
+            let place = Place { frame, site: &declared.site, need: Need::Indirect, level: 0 };
+            signature.text(&declared.path, place);
+        }
+        signature
+    }
+
+    pub fn takes(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
+    /// The expected call. The names in `missing` have proved to be required.
+    pub fn usage(&self, call: &str, missing: &[&str]) -> String {
+        let required = |it: &&Parameter| it.is_required() || missing.contains(&it.name);
+        let (needed, optional): (Vec<_>, Vec<_>) = self.parameters.iter().partition(required);
+        let words =
+            needed.iter().map(|it| it.usage(true)).chain(optional.iter().map(|it| it.usage(false)));
+        words.fold(call.to_owned(), |line, word| line + " " + &word)
+    }
+
+    pub fn mistyped_default(&self) -> Option<Flaw> {
+        self.literals.iter().find_map(|&Literal { name, value, site, used_in }| {
+            let mut kinds = self.types.of(name, [used_in]).iter();
+            let kind = kinds.find(|kind| matches!(kind.judge(value), Verdict::Rejected))?;
+            Some(site.flaw(kind.mismatch(name, (!quote::is_secret(name)).then_some(value))))
+        })
+    }
+
+    fn exhausted(&mut self) -> bool {
+        self.visits += 1;
+        self.visits > MAX_VISITS
+    }
+
+    fn node(&mut self, frame: Frame<'a, '_>, need: Need) {
+        if self.exhausted() {
+            return;
+        }
+        let node: &'a Node = frame.node;
+        let copy = Repetition::new(0, 1);
+        let frame = if node.settings.flags.repeat.is_some() { frame.in_copy(&copy) } else { frame };
+        let need = if node.settings.flags.when.is_some() { Need::Optional } else { need };
+        for arg in node.settings.declared_args() {
+            let mention =
+                Mention { name: &arg.name, kind: arg.kind.as_ref(), default: None, needed: false };
+            self.mention(mention, Place { frame, site: &arg.site, need, level: 0 });
+            if let Some(&position) = self.positions.get(&*arg.name) {
+                self.parameters[position].declared = true;
+            }
+        }
+        for written in node.texts() {
+            let need = if written.tolerates_missing { Need::Optional } else { need };
+            self.text(written.text, Place { frame, site: written.site, need, level: 0 });
+        }
+        for child in node.children() {
+            self.node(Frame::new(child, Some(&frame)), need);
+        }
+    }
+
+    fn text(&mut self, text: &'a Text, place: Place<'a, '_>) {
+        for placeholder in text.placeholders() {
+            let mentions = match &placeholder.form {
+                Form::Named { name, subtraction: Some(expression), .. }
+                    if !self.is_known(name, place.frame)
+                        && expression
+                            .names()
+                            .all(|operand| self.is_known(operand, place.frame)) =>
+                {
+                    expression.names().map(|name| Mention::of(name, true)).collect()
+                }
+                form => form.mentions(),
+            };
+            mentions.into_iter().for_each(|mention| self.mention(mention, place));
+        }
+    }
+
+    fn is_known(&self, name: &str, frame: Frame<'a, '_>) -> bool {
+        self.takes(name) || frame.bindings(name).next().is_some()
+    }
+
+    fn mention(&mut self, mention: Mention<'a>, place: Place<'a, '_>) {
+        let Mention { name, kind, default, needed } = mention;
+        let is_counter = matches!(place.frame.bindings(name).next(), Some(Binding::Counter(_)));
+        if self.exhausted() || is_counter || INJECTED.contains(&name) || BUILT_INS.contains(&name) {
+            return;
+        }
+        let preset = self.preset(name, place.frame);
+        let parameter = self.parameter(name);
+        parameter.kind = parameter.kind.or(kind);
+        parameter.default = parameter.default.or(preset.map(|preset| &preset.value)).or(default);
+        if needed && preset.is_none() {
+            parameter.need = parameter.need.max(place.need);
+        }
+
+        let used_in = place.site.file();
+        if let Some(kind) = kind.filter(|_| place.level == 0) {
+            self.types.declare(name, used_in, kind);
+        }
+        self.literals.extend(default.map(|value| Literal {
+            name,
+            value,
+            site: place.site,
+            used_in,
+        }));
+        match preset {
+            Some(Preset { text: None, value, site }) => {
+                self.literals.push(Literal { name, value, site, used_in })
+            }
+            Some(Preset { text: Some(text), site, .. }) if place.level < MAX_DEFAULT_LEVELS => {
+                let need = place.need.min(Need::Indirect);
+                self.text(text, Place { site, need, level: place.level + 1, ..place });
+            }
+            _ => {}
+        }
+    }
+
+    fn preset(&self, name: &str, frame: Frame<'a, '_>) -> Option<&'a Preset> {
+        let from_nodes = frame.bindings(name).filter_map(|binding| match binding {
+            Binding::Preset(preset, _) => Some(preset),
+            Binding::Counter(_) => None,
+        });
+        let from_recipe = self.recipe_values.and_then(|values| values.get(name));
+        from_recipe.into_iter().chain(from_nodes).find(|preset| !preset.only_forwards(name))
+    }
+
+    fn parameter(&mut self, name: &'a str) -> &mut Parameter<'a> {
+        let position = *self.positions.entry(name).or_insert_with(|| {
+            let need = Need::Optional;
+            self.parameters.push(Parameter {
+                name,
+                kind: None,
+                default: None,
+                declared: false,
+                need,
+            });
+            self.parameters.len() - 1
+        });
+        &mut self.parameters[position]
+    }
+}
