@@ -78,10 +78,10 @@ impl Catalogue {
 
     /// A bare word is a recipe's name before it is a folder.
     fn files_meant_by(&self, given: &str) -> Result<Vec<PathBuf>> {
-        let folder = self.cwd.join(self.expand_home(given)?);
+        let folder = normalise(&self.cwd.join(self.expand_home(given)?));
         match Files::on_disk(self).entry(given) {
             found if folder.is_dir() && (found.is_err() || given.contains('/')) => {
-                recipes_in(&normalise(&folder))
+                recipes_in(&folder)
             }
             found => Ok(vec![found?]),
         }

@@ -159,7 +159,12 @@ impl<'a> Files<'a> {
         let spellings = if has_recipe_extension(path) {
             vec![normalise(path)]
         } else {
-            EXTENSIONS.map(|extension| normalise(&path.with_added_extension(extension))).into()
+            let spell = |extension| {
+                let mut spelled = path.as_os_str().to_owned();
+                spelled.push(format!(".{extension}"));
+                normalise(spelled.as_ref())
+            };
+            EXTENSIONS.map(spell).into()
         };
         spellings.into_iter().filter(|path| has_recipe_extension(path)).find(|path| {
             self.held(path).is_some() || (self.reads_disk(path) && path.symlink_metadata().is_ok())

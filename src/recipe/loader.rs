@@ -8,12 +8,13 @@ use serde_json::Value;
 
 use super::document::Document;
 use super::files::{Files, check_size};
+use super::findings::Findings;
 use super::format::{Binding, Header, Notes};
 use super::nodes::{self, Root};
 use super::references::References;
 use super::{Source, Values};
 use crate::error::{Code, Error, Result};
-use crate::template::bounds::{self, MAX_NESTING, MAX_WARNINGS};
+use crate::template::bounds::{self, MAX_NESTING};
 use crate::template::field::{self, AnyStated, Fields};
 use crate::template::node::Node;
 use crate::template::quote;
@@ -44,39 +45,6 @@ pub struct Bound {
 }
 
 pub type Imported = BTreeMap<String, Bound>;
-
-/// What loading noticed and did not refuse.
-#[derive(Default)]
-pub struct Findings {
-    /// The first thing that is an error unless `when` skips it.
-    pub flaw: Option<Flaw>,
-    /// Likely mistakes, reported with every run.
-    pub cautions: Vec<Flaw>,
-    /// Reported only by the checker.
-    pub remarks: Vec<Flaw>,
-}
-
-impl Findings {
-    pub fn note_flaw(&mut self, flaw: Option<Flaw>) {
-        self.flaw = self.flaw.take().or(flaw);
-    }
-
-    pub fn note_unknown_keys(&mut self, object: &Values, site: &Site, known: &[&str]) {
-        for key in object.keys().filter(|key| !known.contains(&key.as_str())) {
-            if self.cautions.len().min(self.remarks.len()) >= MAX_WARNINGS {
-                return;
-            }
-            let flaw = site
-                .child(key)
-                .invalid(format!("unknown key `{}`", quote::clip(key)))
-                .at(Mark::Key);
-            match quote::did_you_mean(key, known.iter().copied()) {
-                Some(hint) => self.cautions.push(flaw.hint(hint)),
-                None => self.remarks.push(flaw),
-            }
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Budget(usize);

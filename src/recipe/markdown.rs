@@ -130,11 +130,10 @@ impl<'a> Parser<'a> {
     fn map(&mut self, mut lines: &[&str]) -> Result<Values> {
         let mut map = Values::new();
         while let [line, after @ ..] = lines {
-            lines = after;
-            let Some((key, rest)) = key_and_rest(line) else { continue };
             let deeper = after.iter().take_while(|next| indent(next) > indent(line)).count();
             let block;
             (block, lines) = after.split_at(deeper);
+            let Some((key, rest)) = key_and_rest(line) else { continue };
             self.anchor(Some(key.into()), rest);
             let value = if rest.is_empty() { self.block(key, block)? } else { scalar(rest) };
             map.insert(key.into(), value);

@@ -6,6 +6,7 @@
 mod browse;
 mod document;
 mod files;
+mod findings;
 mod format;
 mod loader;
 mod markdown;
@@ -17,8 +18,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::files::Files;
+use self::findings::Findings;
 pub use self::format::schema;
-use self::loader::{File, Findings, Loader};
+use self::loader::{File, Loader};
 pub use self::report::{Argument, Checked, Description, Import, Listing, Provenance};
 use crate::error::{Error, Result};
 use crate::limits::Limits;

@@ -12,9 +12,9 @@ use super::references::unknown_alias;
 use crate::error::Result;
 use crate::template::bounds::{self, MAX_NESTING};
 use crate::template::declarations::{Declarations, Presets};
-use crate::template::field::{self, AnyStated, Fields, Stated};
-use crate::template::flags::{Count, Flags};
-use crate::template::node::{Body, Node, Settings, check_quorum};
+use crate::template::field::{AnyStated, Fields, Stated};
+use crate::template::flags::Flags;
+use crate::template::node::{Body, Node, Settings};
 use crate::template::plan::Scope;
 use crate::template::quote;
 use crate::template::site::{Flaw, Mark, Site};
@@ -116,7 +116,7 @@ impl Reader<'_, '_> {
             recover.map(|value| self.recover(value, site.child("recover"))).transpose()?;
         let Declarations { args, defaults } = declarations;
         Ok(Settings {
-            flags,
+            flags: Box::new(flags),
             args: Vec::from_iter(args),
             defaults: Vec::from_iter(defaults),
             recover,
@@ -235,7 +235,7 @@ impl Reader<'_, '_> {
         if node.height() > MAX_NESTING {
             return Err(node.site.flaw(bounds::too_deep()).into());
         }
-        self.loader.findings.note_flaw(unreachable_quorum(&node));
+        self.loader.findings.note_node(&node);
         Ok(Root { node, wraps })
     }
 }
@@ -250,17 +250,4 @@ fn not_a_template(found: &Value, site: &Site) -> Flaw {
         }
         _ => malformed(site, format!("expected a command, a list or a node, not {found}")),
     }
-}
-
-fn unreachable_quorum(node: &Node) -> Option<Flaw> {
-    let flags = &node.settings.flags;
-    let stated = flags.min_successful.as_ref()?;
-    let Ok(Count::Fixed(Some(minimum))) = stated.value else { return None };
-    let copies = match field::get(&flags.repeat) {
-        Ok(Some(Count::Fixed(copies))) => *copies,
-        _ => None,
-    };
-    let steps = Some(node.steps().len() as u64).filter(|&steps| steps > 0);
-    let branches = copies.into_iter().chain(steps).min()?;
-    check_quorum(minimum, branches).err().map(|error| stated.site.flaw(error))
 }

@@ -14,6 +14,8 @@ use super::site::{Flaw, Site};
 use super::stored::Artifact;
 use super::text::Text;
 
+const MAX_PATH_BYTES: usize = 4096;
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(rename = "Artifact")]
@@ -45,7 +47,9 @@ impl Declared {
                 (path, kind, media_type, required)
             }
             Err(_) => {
-                return Err(site.expected("a path, or {path, kind?, media_type?, required?}", value));
+                return Err(
+                    site.expected("a path, or {path, kind?, media_type?, required?}", value)
+                );
             }
         };
         let text = Text::parse(&path);
@@ -63,9 +67,11 @@ impl Declared {
         root: Frame<'a, '_>,
     ) -> Result<Artifact, Flaw> {
         let path = evaluator.fill(&self.path, &self.site, root)?;
-        if path.is_empty() || path.contains('\0') {
-            let message =
-                format!("the path of artifact `{}` is empty or has a NUL byte", self.artifact.name);
+        if path.is_empty() || path.len() > MAX_PATH_BYTES || path.contains('\0') {
+            let message = format!(
+                "the path of artifact `{}` is empty, too long or has a NUL byte",
+                self.artifact.name
+            );
             return Err(self.site.invalid(message));
         }
         Ok(Artifact { path, ..self.artifact.clone() })

@@ -10,7 +10,7 @@ pub const MAX_NODES: u64 = 3_000_000;
 /// Arguments, labels and `output` values of one plan.
 pub const MAX_PLAN_BYTES: usize = 256 << 20;
 /// Nodes within nodes, across files. It keeps every walk within a 2 MiB stack.
-pub const MAX_NESTING: usize = 200;
+pub const MAX_NESTING: usize = 128;
 /// Defaults that refer to other defaults.
 pub const MAX_DEFAULT_LEVELS: u8 = 5;
 /// Values looked up on behalf of one placeholder.

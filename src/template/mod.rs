@@ -13,7 +13,7 @@ mod evaluate;
 mod fault;
 pub(crate) mod field;
 pub(crate) mod flags;
-mod frame;
+pub(crate) mod frame;
 pub(crate) mod node;
 mod placeholder;
 pub mod plan;

@@ -29,7 +29,8 @@ pub enum Body {
 /// winning layer first.
 #[derive(Clone, Default)]
 pub struct Settings {
-    pub flags: Flags,
+    /// Boxed to keep the frames of recursive walks small.
+    pub flags: Box<Flags>,
     pub args: Vec<Arc<Stated<Args>>>,
     pub defaults: Vec<Arc<Stated<Presets>>>,
     pub recover: Option<Arc<Node>>,
@@ -37,7 +38,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn over(mut self, lower: &Self) -> Self {
-        self.flags = self.flags.or(&lower.flags);
+        *self.flags = self.flags.or(&lower.flags);
         self.args.extend_from_slice(&lower.args);
         self.defaults.extend_from_slice(&lower.defaults);
         self.recover = self.recover.or_else(|| lower.recover.clone());
@@ -79,21 +80,16 @@ impl Node {
         self.steps().iter().chain(self.settings.recover.as_deref())
     }
 
-    /// The node's own words and flags that can hold placeholders.
-    pub fn texts(&self) -> impl Iterator<Item = Written<'_>> {
-        let command = match &self.body {
+    pub fn command(&self) -> Option<&Command> {
+        match &self.body {
             Body::Command(command) => Some(command),
             Body::List(_) => None,
-        };
-        let words = command.into_iter().flat_map(|command| {
-            let site = &command.site;
-            command.words.iter().map(move |word| Written {
-                text: &word.text,
-                site,
-                tolerates_missing: false,
-            })
-        });
-        words.chain(self.settings.flags.stated().filter_map(AnyStated::written))
+        }
+    }
+
+    /// The node's flags that can hold placeholders.
+    pub fn flag_texts(&self) -> impl Iterator<Item = Written<'_>> {
+        self.settings.flags.stated().filter_map(AnyStated::written)
     }
 }
 

@@ -16,6 +16,7 @@ use super::site::{FileId, Flaw, Site};
 use super::text::Text;
 use super::types::{Type, Types, Verdict};
 use super::value::print;
+use super::words::Command;
 
 /// Shared imports can make the walk exponential, and a signature only informs, so it stops here.
 const MAX_VISITS: usize = 500_000;
@@ -140,7 +141,11 @@ impl<'a> Signature<'a> {
                 self.parameters[position].declared = true;
             }
         }
-        for written in node.texts() {
+        for written in node.command().into_iter().flat_map(Command::texts).chain(node.flag_texts())
+        {
+            if self.exhausted() {
+                return;
+            }
             let need = if written.tolerates_missing { Need::Optional } else { need };
             self.text(written.text, Place { frame, site: written.site, need, level: 0 });
         }

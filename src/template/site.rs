@@ -62,7 +62,7 @@ impl Site {
     }
 
     pub fn flaw(&self, error: Error) -> Flaw {
-        Flaw { site: self.clone(), mark: Mark::Value, error }
+        Flaw(Box::new(Placed { site: self.clone(), mark: Mark::Value, error }))
     }
 
     pub fn invalid(&self, message: impl Into<String>) -> Flaw {
@@ -76,25 +76,30 @@ impl Site {
 }
 
 /// An error and its place. Converting it to an [`Error`] puts the place in front.
+/// It is boxed to keep the frames of recursive walks small.
 #[derive(Clone)]
-pub struct Flaw {
+pub struct Flaw(Box<Placed>);
+
+#[derive(Clone)]
+struct Placed {
     site: Site,
     mark: Mark,
     error: Error,
 }
 
 impl Flaw {
-    pub fn at(self, mark: Mark) -> Self {
-        Self { mark, ..self }
+    pub fn at(mut self, mark: Mark) -> Self {
+        self.0.mark = mark;
+        self
     }
 
     pub fn hint(mut self, hint: impl Into<Option<String>>) -> Self {
-        self.error.hint = hint.into();
+        self.0.error.hint = hint.into();
         self
     }
 
     pub fn code(&self) -> Code {
-        self.error.code
+        self.0.error.code
     }
 
     pub fn into_warning(self) -> String {
@@ -106,7 +111,8 @@ impl Flaw {
 }
 
 impl From<Flaw> for Error {
-    fn from(Flaw { site, mark, error }: Flaw) -> Self {
+    fn from(flaw: Flaw) -> Self {
+        let Placed { site, mark, error } = *flaw.0;
         let steps = successors(site.last.as_deref(), |step| step.previous.as_deref());
         let mut path: Vec<_> = steps.map(|step| step.key.as_str()).collect();
         path.reverse();

@@ -8,8 +8,9 @@ use std::ptr;
 
 use super::bounds::Size;
 use super::evaluate::{Evaluator, Inputs};
+use super::field::Written;
 use super::frame::{Frame, Repetition};
-use super::node::{Body, Node};
+use super::node::Node;
 use super::site::Flaw;
 use super::types::Types;
 use crate::error::Code;
@@ -17,7 +18,7 @@ use crate::error::Code;
 struct Survey<'a> {
     evaluator: Evaluator<'a>,
     types: Types<'a>,
-    declared: HashSet<*const Node>,
+    seen: HashSet<*const ()>,
     size: Size,
 }
 
@@ -25,7 +26,7 @@ pub fn survey<'a>(root: &'a Node, inputs: Inputs<'a>) -> Result<Types<'a>, Flaw>
     let mut survey = Survey {
         evaluator: Evaluator::new(inputs, None),
         types: Types::default(),
-        declared: HashSet::new(),
+        seen: HashSet::new(),
         size: Size::default(),
     };
     survey.node(Frame::new(root, None))?;
@@ -70,7 +71,7 @@ impl<'a> Survey<'a> {
     }
 
     fn body(&mut self, frame: Frame<'a, '_>) -> Result<(), Flaw> {
-        let is_command = matches!(frame.node.body, Body::Command(_));
+        let is_command = frame.node.command().is_some();
         self.grow(frame.node, if is_command { Size::COMMAND } else { Size::OTHER_NODE }, 1)?;
         for child in frame.node.children() {
             self.node(Frame::new(child, Some(&frame)))?;
@@ -82,20 +83,36 @@ impl<'a> Survey<'a> {
         self.size.grow(by, times).map_err(|error| node.site.flaw(error))
     }
 
+    /// Copies and imports share their parts, and each part is read only once.
+    fn is_new<T>(&mut self, part: &'a T) -> bool {
+        self.seen.insert(ptr::from_ref(part).cast())
+    }
+
     fn declare(&mut self, node: &'a Node) {
-        if !self.declared.insert(ptr::from_ref(node)) {
-            return;
-        }
-        for arg in node.settings.declared_args() {
-            if let Some(kind) = &arg.kind {
-                self.types.declare(&arg.name, arg.site.file(), kind);
+        for layer in &node.settings.args {
+            if let Ok(args) = &layer.value
+                && self.is_new(args)
+            {
+                let typed = args.declared.iter().filter_map(|arg| Some((arg, arg.kind.as_ref()?)));
+                typed.for_each(|(arg, kind)| self.types.declare(&arg.name, arg.site.file(), kind));
             }
         }
-        for written in node.texts() {
-            for mention in written.text.placeholders().flat_map(|it| it.form.mentions()) {
-                if let Some(kind) = mention.kind {
-                    self.types.declare(mention.name, written.site.file(), kind);
-                }
+        if let Some(command) = node.command()
+            && self.is_new(command)
+        {
+            command.texts().for_each(|written| self.declare_inline(written));
+        }
+        for written in node.flag_texts() {
+            if self.is_new(written.text) {
+                self.declare_inline(written);
+            }
+        }
+    }
+
+    fn declare_inline(&mut self, written: Written<'a>) {
+        for mention in written.text.placeholders().flat_map(|it| it.form.mentions()) {
+            if let Some(kind) = mention.kind {
+                self.types.declare(mention.name, written.site.file(), kind);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Splits a command string into words, before any value is substituted.
 
+use super::field::Written;
 use super::site::{Flaw, Mark, Site};
 use super::text::Text;
 
@@ -53,6 +54,14 @@ pub fn split(command: &str) -> Vec<Word> {
 impl Command {
     pub fn parse(command: &str, site: Site) -> Self {
         Self { words: split(command), site }
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = Written<'_>> {
+        self.words.iter().map(|word| Written {
+            text: &word.text,
+            site: &self.site,
+            tolerates_missing: false,
+        })
     }
 
     pub fn flaw(&self) -> Option<Flaw> {

@@ -69,8 +69,10 @@ impl<'a> Evaluator<'a> {
         };
         let item = integer(&position).and_then(|position| array.item(position.try_into().ok()?));
         item.ok_or_else(|| {
+            let position = integer(&position).map_or_else(|| (*position).clone(), Into::into);
             let position = self.shown(index.bare_name().unwrap_or(""), &position);
-            let message = format!("`{name}` has {length} items, and none at index {position}");
+            let message =
+                format!("`{name}` has no item at index {position}: its length is {length}");
             Cause::Unresolvable(unfit(message).hint("an index is a whole number, counted from 0"))
         })
     }

@@ -108,15 +108,21 @@ impl<'a> Evaluator<'a> {
         {
             return self.expand(name, preset, at).map(Some);
         }
+        let mut sought_outside = false;
         for binding in at.frame.bindings(name) {
             let (preset, outside) = match binding {
                 Binding::Counter(value) => return Ok(Some(Datum::computed(value))),
                 Binding::Preset(preset, outside) => (preset, outside),
             };
+            let only_forwards = preset.only_forwards(name);
+            // That search passed through this default already; repeating it is exponential.
+            if only_forwards && std::mem::replace(&mut sought_outside, true) {
+                continue;
+            }
             if let Some(value) = self.forward(preset, outside, at.level)? {
                 return Ok(Some(value));
             }
-            if !preset.only_forwards(name) {
+            if !only_forwards {
                 return self.expand(name, preset, at).map(Some);
             }
         }
