@@ -1,9 +1,23 @@
 //! A durable actor runtime for builds, services and teams of coding agents.
 //!
-//! `docs/architecture.md` is the map of these modules.
+//! Programs talk to a home's daemon through [`api::client::Client`]. `docs/architecture.md` is the
+//! map of the other modules.
 
+pub mod api;
 pub mod bytes;
+pub mod cli;
+mod config;
+pub mod core;
+pub mod daemon;
 pub mod error;
+pub mod home;
+pub mod keeper;
 pub mod limits;
+mod os;
 pub mod recipe;
+mod redact;
+pub mod role;
+pub mod segment;
+mod spool;
+pub mod store;
 pub mod template;

@@ -3,31 +3,9 @@
 use serde_json::Value;
 
 use crate::error::nearest;
+use crate::redact::{Redactor, is_secret_name};
 
 const MAX_QUOTED_CHARS: usize = 60;
-
-const SECRET_WORDS: [&str; 10] = [
-    "token",
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "credential",
-    "authorization",
-    "apikey",
-    "_key",
-    "-key",
-];
-
-/// Where the first word that suggests a secret ends.
-fn secret_word_end(text: &str) -> Option<usize> {
-    let text = text.to_ascii_lowercase();
-    SECRET_WORDS.iter().filter_map(|word| Some(text.find(word)? + word.len())).min()
-}
-
-pub fn is_secret(name: &str) -> bool {
-    secret_word_end(name).is_some()
-}
 
 pub fn clip(text: &str) -> String {
     match text.char_indices().nth(MAX_QUOTED_CHARS) {
@@ -36,21 +14,16 @@ pub fn clip(text: &str) -> String {
     }
 }
 
-/// Clips `text`, and also cuts it where something is assigned to a secret-looking name.
+/// Clips `text`, and hides what looks like a secret in it.
 pub fn excerpt(text: &str) -> String {
-    let assignment =
-        secret_word_end(text).and_then(|end| Some(end + text[end..].find([':', '='])?));
-    match assignment {
-        Some(at) => clip(&format!("{}…", &text[..=at])),
-        None => clip(text),
-    }
+    clip(&Redactor::default().text(text))
 }
 
 pub const HIDDEN: &str = "the value given (not shown, since it may be a secret)";
 
 /// The value of `name`, as JSON.
 pub fn value(name: &str, value: &Value) -> String {
-    if is_secret(name) { HIDDEN.to_owned() } else { excerpt(&value.to_string()) }
+    if is_secret_name(name) { HIDDEN.to_owned() } else { excerpt(&value.to_string()) }
 }
 
 /// "`a`, `b`"

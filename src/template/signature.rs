@@ -17,6 +17,7 @@ use super::text::Text;
 use super::types::{Type, Types, Verdict};
 use super::value::print;
 use super::words::Command;
+use crate::redact::is_secret_name;
 
 /// Shared imports can make the walk exponential, and a signature only informs, so it stops here.
 const MAX_VISITS: usize = 500_000;
@@ -79,7 +80,7 @@ impl Parameter<'_> {
             Some(Type::Enum(members)) => members.join("|"),
             _ => self.type_name(),
         };
-        match self.default.filter(|_| !quote::is_secret(name)) {
+        match self.default.filter(|_| !is_secret_name(name)) {
             _ if required => format!("{name}=<{blank}>"),
             Some(default) => format!("[{name}={}]", quote::clip(&print(default))),
             None => format!("[{name}=<{blank}>]"),
@@ -116,7 +117,7 @@ impl<'a> Signature<'a> {
         self.literals.iter().find_map(|&Literal { name, value, site, used_in }| {
             let mut kinds = self.types.of(name, [used_in]).iter();
             let kind = kinds.find(|kind| matches!(kind.judge(value), Verdict::Rejected))?;
-            Some(site.flaw(kind.mismatch(name, (!quote::is_secret(name)).then_some(value))))
+            Some(site.flaw(kind.mismatch(name, (!is_secret_name(name)).then_some(value))))
         })
     }
 

@@ -20,6 +20,7 @@ use super::text::Text;
 use super::types::Types;
 use super::value::{Datum, is_truthy, print};
 use crate::error::{Code, Error};
+use crate::redact::is_secret_name;
 
 const BYTES_PER_WORK_UNIT: usize = 64;
 
@@ -215,9 +216,9 @@ impl<'a> Evaluator<'a> {
     /// A secret may also have reached `value` through a default.
     fn may_show(&self, name: &str, value: &Value) -> bool {
         let text = print(value);
-        let secrets = self.inputs.call.iter().filter(|(name, _)| quote::is_secret(name));
+        let secrets = self.inputs.call.iter().filter(|(name, _)| is_secret_name(name));
         let mut secrets = secrets.map(|(_, secret)| print(secret)).filter(|it| !it.is_empty());
-        !quote::is_secret(name) && !secrets.any(|secret| text.contains(&*secret))
+        !is_secret_name(name) && !secrets.any(|secret| text.contains(&*secret))
     }
 
     fn shown(&self, name: &str, value: &Value) -> String {

@@ -1,0 +1,182 @@
+//! A blocking client. It starts the daemon when there is none, and rides out its restarts.
+
+use std::fs::TryLockError;
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::Operation;
+use super::admin::GetDaemon;
+use super::rpc::{self, Request, Response, Version};
+use crate::error::{Code, Context, Error, Result};
+use crate::home::{Home, private_file, var};
+use crate::os;
+use crate::role::Role;
+
+/// How long to go on trying while no daemon answers.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A request that was held this long was being served, and is not what broke the connection.
+const STEADY: Duration = Duration::from_millis(50);
+
+pub struct Client {
+    home: Home,
+    session: Option<String>,
+    /// What to start the daemon from. By default this process's own binary.
+    binary: Option<PathBuf>,
+    connection: Option<BufReader<UnixStream>>,
+    /// Cleared by the first reply, so that a waiting client does not undo `daemon stop`.
+    may_start_afresh: bool,
+}
+
+impl Client {
+    pub fn new(home: Home, session: Option<String>) -> Self {
+        Self { home, session, binary: None, connection: None, may_start_afresh: true }
+    }
+
+    /// For a program other than `actorctl` itself.
+    pub fn with_binary(self, binary: impl Into<PathBuf>) -> Self {
+        Self { binary: Some(binary.into()), ..self }
+    }
+
+    /// The same caller, on a connection of its own.
+    pub fn twin(&self) -> Self {
+        Self { binary: self.binary.clone(), ..Self::new(self.home.clone(), self.session.clone()) }
+    }
+
+    pub fn call<O: Operation>(&mut self, request: &O) -> Result<O::Reply> {
+        self.call_with::<O, _>(|| request)
+    }
+
+    /// Makes the request anew for each sending, for one that carries the time left.
+    pub fn call_with<O: Operation, R: std::borrow::Borrow<O>>(
+        &mut self,
+        request: impl Fn() -> R,
+    ) -> Result<O::Reply> {
+        let mut give_up_at = None;
+        let mut pause = Duration::ZERO;
+        loop {
+            // After a break, ask something small first, to learn whether a daemon is back at all.
+            if self.connect_or_start()?
+                && (give_up_at.is_none() || self.exchange(&GetDaemon {})?.is_some())
+            {
+                let sent = Instant::now();
+                if let Some(reply) = self.exchange(request().borrow())? {
+                    return Ok(reply);
+                }
+                if sent.elapsed() > STEADY {
+                    (give_up_at, pause) = (None, Duration::ZERO);
+                }
+            }
+            if Instant::now() > *give_up_at.get_or_insert_with(|| Instant::now() + PATIENCE) {
+                return Err(self.unavailable("it does not answer"));
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).clamp(Duration::from_millis(1), Duration::from_millis(50));
+        }
+    }
+
+    /// Starts nothing: `None` if no daemon is running.
+    pub fn call_if_running<O: Operation>(&mut self, request: &O) -> Result<Option<O::Reply>> {
+        let since = Instant::now();
+        while self.connect()?.is_ok() {
+            if let Some(reply) = self.exchange(request)? {
+                return Ok(Some(reply));
+            }
+            if since.elapsed() > PATIENCE {
+                return Err(self.unavailable("it does not answer"));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `None` if the connection broke first.
+    fn exchange<O: Operation>(&mut self, params: &O) -> Result<Option<O::Reply>> {
+        let request = rpc::line(&Request {
+            jsonrpc: Version::Two,
+            id: 1.into(),
+            method: O::METHOD.into(),
+            params: Some(params),
+            session: self.session.as_deref().map(Into::into),
+        });
+        if request.len() > rpc::LONGEST_REQUEST {
+            return Err(rpc::too_long());
+        }
+        let Some(mut connection) = self.connection.take() else { return Ok(None) };
+        let mut line = Vec::new();
+        let sent = connection.get_mut().write_all(&request);
+        if sent.and_then(|()| connection.read_until(b'\n', &mut line)).is_err()
+            || !line.ends_with(b"\n")
+        {
+            return Ok(None);
+        }
+        self.connection = Some(connection);
+        self.may_start_afresh = false;
+        match serde_json::from_slice::<Response<O::Reply>>(&line) {
+            Ok(Response { error: Some(fault), .. }) => Err(fault.data),
+            Ok(Response { result: Some(reply), .. }) => Ok(Some(reply)),
+            _ => Err(Error::new(Code::DaemonUnavailable, "cannot understand the daemon's reply")
+                .hint("it may be of another version: actorctl daemon stop --restart")),
+        }
+    }
+
+    /// The inner error says why nobody is listening.
+    fn connect(&mut self) -> Result<Result<(), ErrorKind>> {
+        if self.connection.is_none() {
+            let socket = self.home.socket();
+            let stream = match os::socket::connect(&socket) {
+                Err(error) if is_nobody_there(&error) => return Ok(Err(error.kind())),
+                stream => stream.context(format_args!("connect to {}", socket.display()))?,
+            };
+            self.connection = Some(BufReader::new(stream));
+        }
+        Ok(Ok(()))
+    }
+
+    /// Returns whether there is a connection now.
+    fn connect_or_start(&mut self) -> Result<bool> {
+        let Err(absence) = self.connect()? else { return Ok(true) };
+        // An orderly stop removes the socket. A crash leaves it.
+        let was_stopped = absence == ErrorKind::NotFound;
+        match (was_stopped, self.home.contains_this_process()) {
+            (true, true) => Err(self
+                .unavailable("it was stopped, and a run's processes start none")
+                .hint(format!("start it from outside the run, or unset {}", var::ACTOR_HOME))),
+            (true, false) if !self.may_start_afresh => {
+                Err(Error::new(Code::DaemonUnavailable, "the daemon was stopped"))
+            }
+            (false, true) => Ok(false),
+            (_, false) => Ok(self.start_warden()? && self.connect()?.is_ok()),
+        }
+    }
+
+    /// Returns false if someone else holds the home's lock, and so is starting or stopping one.
+    fn start_warden(&self) -> Result<bool> {
+        self.home.secure()?;
+        let attempt = format!("start the daemon in {}", self.home.path().display());
+        let lock = private_file().open(self.home.lock()).context(&attempt)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(false),
+            locked => locked.context(&attempt)?,
+        }
+        // Listening from now on: callers queue up until the daemon is ready, and none need poll.
+        let listener = os::socket::bind(&self.home.socket()).context(&attempt)?;
+        let binary =
+            self.binary.clone().map_or_else(std::env::current_exe, Ok).context(&attempt)?;
+        let mut warden = Role::Warden.command(&binary, &binary, &self.home);
+        let status =
+            warden.stdin(OwnedFd::from(listener)).stdout(lock).status().context(&attempt)?;
+        if status.success() { Ok(true) } else { Err(self.unavailable("it could not be started")) }
+    }
+
+    fn unavailable(&self, why: &str) -> Error {
+        Error::new(Code::DaemonUnavailable, format!("cannot reach the daemon: {why}"))
+            .hint(format!("see {}", self.home.diagnostics().display()))
+    }
+}
+
+fn is_nobody_there(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+}

@@ -1,0 +1,210 @@
+//! Events as users read them: redacted, with steps named and without the bytes of any output.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::status::{Reason, Status, Survivor, timestamp};
+use crate::core::record::{self, Caller, Cause, Instance, Record, Seq};
+use crate::core::run::event::{Attempt, RunEvent, Stop, Verdict};
+use crate::core::run::output::Capture;
+use crate::core::run::{NamedStep, Run};
+use crate::template::plan::Body as NodeBody;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadEvents {
+    /// A run. Without it, all that the caller may see.
+    pub target: Option<String>,
+    /// Only events after this one.
+    #[serde(default)]
+    pub since: Seq,
+    /// Only the last so many.
+    pub last: Option<usize>,
+    /// With nothing new, wait for something.
+    #[serde(default)]
+    pub wait: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EventPage {
+    pub events: Vec<Event>,
+    /// The `since` of the next page.
+    pub cursor: Seq,
+    /// The page is full, and more is ready.
+    pub more: bool,
+    /// The target has ended, and this is the last page.
+    pub ended: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    pub seq: Seq,
+    pub at: String,
+    pub stream: String,
+    #[serde(flatten)]
+    pub body: Body,
+    pub run_instance_id: Instance,
+    /// `runtime`, `operator` or `session:ID`.
+    pub by: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type")]
+pub enum Body {
+    #[serde(rename = "run.spawned")]
+    RunSpawned {
+        title: String,
+        cwd: String,
+        values: Map<String, Value>,
+        steps: u32,
+        keeper_pid: u32,
+    },
+    #[serde(rename = "node.delayed")]
+    NodeDelayed { step: String, delay_ms: u64 },
+    #[serde(rename = "node.skipped")]
+    NodeSkipped { step: String },
+    #[serde(rename = "group.started")]
+    GroupStarted { step: String, parallel: bool },
+    /// The end of a group's attempt, or of a command that was not tried again.
+    #[serde(rename = "node.ended")]
+    NodeEnded {
+        step: String,
+        #[serde(flatten)]
+        outcome: Outcome,
+    },
+    #[serde(rename = "step.started")]
+    StepStarted { step: String, title: String, attempt: Attempt },
+    #[serde(rename = "step.ended")]
+    StepEnded {
+        step: String,
+        attempt: Attempt,
+        #[serde(flatten)]
+        outcome: Outcome,
+        duration_ms: u64,
+        stdout: Digest,
+        stderr: Digest,
+    },
+    #[serde(rename = "run.stopping")]
+    RunStopping { reason: Reason, grace_ms: u64 },
+    #[serde(rename = "run.ended")]
+    RunEnded {
+        status: Status,
+        code: Option<u8>,
+        reason: Reason,
+        duration_ms: u64,
+        survivors: Vec<Survivor>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Outcome {
+    pub code: u8,
+    pub reason: Reason,
+    /// Another attempt follows.
+    pub retry: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Digest {
+    pub bytes: u64,
+    pub dropped_bytes: u64,
+    /// Of all that was written. Null when nothing was.
+    pub blake3: Option<String>,
+}
+
+impl Event {
+    /// `run` supplies the names, so any state of it will do.
+    pub fn of(record: &Record, run: &Run) -> Self {
+        let record::Event::Run(event) = &record.event;
+        Self {
+            seq: record.seq,
+            at: timestamp(record.at),
+            stream: format!("run:{}", run.header.id),
+            body: Body::of(event, record, run),
+            run_instance_id: run.header.instance,
+            by: match &record.cause {
+                Cause::Runtime => "runtime".into(),
+                Cause::Caller(Caller::Operator) => "operator".into(),
+                Cause::Caller(Caller::Session(id)) => format!("session:{id}"),
+            },
+        }
+    }
+}
+
+impl Body {
+    fn of(event: &RunEvent, record: &Record, run: &Run) -> Self {
+        let body_of = |node| &run.plan().node(node).body;
+        match *event {
+            RunEvent::Spawned(ref launch) => Self::RunSpawned {
+                title: run.header.title.clone(),
+                cwd: launch.cwd.lossy().into(),
+                values: serde_json::from_str(&run.header.values).unwrap_or_default(),
+                steps: run.ledger.progress().total,
+                keeper_pid: launch.keeper.pid,
+            },
+            RunEvent::Delayed { node, until_steady_ms, .. } => Self::NodeDelayed {
+                step: run.step_id(node),
+                delay_ms: until_steady_ms.saturating_sub(record.at.steady_ms),
+            },
+            RunEvent::GroupStarted { node, .. } => Self::GroupStarted {
+                step: run.step_id(node),
+                parallel: matches!(body_of(node), NodeBody::Parallel { .. }),
+            },
+            RunEvent::StepStarted { node, attempt, .. } => {
+                let NamedStep { id, title } = run.name(node);
+                Self::StepStarted { step: id, title, attempt }
+            }
+            RunEvent::StepEnded { node, attempt, ref report, ref verdict } => Self::StepEnded {
+                step: run.step_id(node),
+                attempt,
+                outcome: verdict.into(),
+                duration_ms: report.duration / 1000,
+                stdout: (&report.stdout).into(),
+                stderr: (&report.stderr).into(),
+            },
+            RunEvent::NodeEnded { node, ref verdict, .. } => match body_of(node) {
+                NodeBody::Skipped if verdict.failure.is_none() => {
+                    Self::NodeSkipped { step: run.step_id(node) }
+                }
+                _ => Self::NodeEnded { step: run.step_id(node), outcome: verdict.into() },
+            },
+            RunEvent::Stopping(stopping) => Self::RunStopping {
+                reason: match stopping.why {
+                    Stop::Finished => Reason::Exit,
+                    Stop::TimedOut => Reason::Timeout,
+                    Stop::Killed => Reason::Killed,
+                    Stop::KeeperLost => Reason::Lost,
+                },
+                grace_ms: stopping.grace_ms,
+            },
+            RunEvent::Ended(ref ending) => Self::RunEnded {
+                status: ending.status.into(),
+                code: ending.code,
+                reason: ending.reason.into(),
+                duration_ms: ending.duration_ms,
+                survivors: ending.survivors.iter().map(Survivor::from).collect(),
+            },
+        }
+    }
+}
+
+impl From<&Verdict> for Outcome {
+    fn from(verdict: &Verdict) -> Self {
+        Self {
+            code: verdict.failure.map_or(0, |failure| failure.code),
+            reason: verdict.failure.map_or(Reason::Exit, |failure| failure.reason.into()),
+            retry: verdict.retry,
+        }
+    }
+}
+
+impl From<&Capture> for Digest {
+    fn from(capture: &Capture) -> Self {
+        Self {
+            bytes: capture.len(),
+            dropped_bytes: capture.dropped(),
+            blake3: (!capture.is_empty()).then(|| capture.hash().to_string()),
+        }
+    }
+}

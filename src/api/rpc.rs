@@ -1,0 +1,79 @@
+//! The socket protocol: JSON-RPC 2.0, one message to a line. Replies may come out of order.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Code, Error, Result};
+
+pub const LONGEST_REQUEST: usize = 64 << 20;
+
+pub const PARSE_ERROR: i32 = -32700;
+pub const METHOD_NOT_FOUND: i32 = -32601;
+pub const INVALID_PARAMS: i32 = -32602;
+/// Any refusal by an operation. Its `data` says which.
+pub const REFUSED: i32 = -32000;
+
+#[derive(Serialize, Deserialize)]
+pub enum Version {
+    #[serde(rename = "2.0")]
+    Two,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Request<'a, P> {
+    pub jsonrpc: Version,
+    #[serde(default)]
+    pub id: Value,
+    pub method: Cow<'a, str>,
+    pub params: Option<P>,
+    /// Who is asking. Without it, the operator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<Cow<'a, str>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Response<R> {
+    pub jsonrpc: Version,
+    pub id: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<R>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Fault>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fault {
+    pub code: i32,
+    pub message: String,
+    pub data: Error,
+}
+
+pub fn line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("wire types have only strings as keys");
+    line.push(b'\n');
+    line
+}
+
+pub fn answer(id: Value, outcome: Result<impl Serialize>) -> Vec<u8> {
+    match outcome {
+        Ok(result) => {
+            line(&Response { jsonrpc: Version::Two, id, result: Some(result), error: None })
+        }
+        Err(error) => fault(id, REFUSED, error),
+    }
+}
+
+pub fn fault(id: Value, code: i32, error: Error) -> Vec<u8> {
+    let error = Some(Fault { code, message: error.message.clone(), data: error });
+    line(&Response::<()> { jsonrpc: Version::Two, id, result: None, error })
+}
+
+pub fn too_long() -> Error {
+    Error::new(
+        Code::LimitExceeded,
+        format!("the request is over the limit of {} MiB", LONGEST_REQUEST >> 20),
+    )
+    .hint("put large data in a file, and pass its path or use --stdin")
+}

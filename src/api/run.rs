@@ -1,0 +1,274 @@
+//! Operations that start, await, end and list runs.
+//!
+//! Wherever a run is named, `build`, `run:build` and its `run_instance_id` all do.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::status::{Brief, Reason, RunStatus, Status};
+use crate::bytes::Bytes;
+use crate::core::record::{Instance, Seq};
+use crate::core::run::Run;
+use crate::core::run::event;
+use crate::core::run::event::Attempt;
+use crate::core::run::ledger::StepStatus;
+use crate::error::{Context, Result};
+use crate::os;
+use crate::template::plan::{Body, NodeId};
+
+/// Starts a run. The reply comes once it is in the log; a refusal means that nothing started.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spawn {
+    pub what: What,
+    pub surroundings: Surroundings,
+    /// A fresh ULID from the client, which makes the request safe to send again.
+    pub instance: Option<Instance>,
+    #[serde(rename = "as")]
+    pub id: Option<String>,
+    #[serde(default)]
+    pub values: Map<String, Value>,
+    /// More artifacts, in the form that a recipe declares them.
+    #[serde(default)]
+    pub artifacts: Map<String, Value>,
+    pub timeout_ms: Option<u64>,
+    /// The absolute path of a regular file. It is copied before the reply.
+    pub stdin: Option<Bytes>,
+    pub max_output: Option<u64>,
+    /// The run outlives its session.
+    #[serde(default)]
+    pub keep: bool,
+    /// Requests with one key from one caller are one request.
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum What {
+    /// A name or a path.
+    Recipe(String),
+    /// A command string, or a node as JSON.
+    Template(String),
+    /// A program and its arguments, neither split nor substituted.
+    Command(Vec<Bytes>),
+}
+
+/// What a run takes over from its caller. Only the directory reaches the disk.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Surroundings {
+    pub cwd: Bytes,
+    /// `NAME=value` entries.
+    pub env: Vec<Bytes>,
+    pub umask: Option<u32>,
+    /// The soft limit on open files.
+    pub open_files: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Spawned {
+    pub status: RunStatus,
+    /// The run is one attempt of one command, so its output, as it arrives, is its result.
+    pub lone_command: bool,
+    pub warnings: Vec<String>,
+}
+
+/// Waits until all of the runs have ended, or any of them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Wait {
+    pub runs: Vec<String>,
+    #[serde(default)]
+    pub any: bool,
+    pub timeout_ms: Option<u64>,
+    /// Also return as soon as one of the runs has an event after this one.
+    pub after: Option<Seq>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Waited {
+    /// In the order asked for.
+    pub runs: Vec<RunStatus>,
+    pub timed_out: bool,
+}
+
+/// Ends a run, and replies once none of its processes is alive. A finished run is left as it is.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Kill {
+    pub run: String,
+    pub grace_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetStatus {
+    pub run: String,
+}
+
+/// The caller's live runs, then its finished ones, latest first.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    /// Every finished run, not just the last few.
+    #[serde(default)]
+    pub all: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Listing {
+    pub runs: Vec<Listed>,
+    pub totals: BTreeMap<Status, u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Listed {
+    #[serde(flatten)]
+    pub brief: Brief,
+    pub code: Option<u8>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetSteps {
+    pub run: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Steps {
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    /// Its position in the plan: `2.1` is the first node in the second.
+    pub id: String,
+    /// Its own, or that of the nearest labelled node around it.
+    pub label: Option<String>,
+    /// Redacted. Empty for a node that `when` skipped.
+    pub argv: Vec<String>,
+    pub status: StepState,
+    pub attempts: u32,
+    pub code: Option<u8>,
+    pub reason: Option<Reason>,
+    /// Of its latest attempt.
+    pub duration_ms: Option<u64>,
+    /// Its latest attempt's number within the run.
+    pub attempt: Option<Attempt>,
+    /// Its result was taken over from before a retry.
+    pub reused: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StepState {
+    /// Not started. In a finished run: never reached.
+    Pending,
+    Running,
+    Done,
+    Failed,
+    Killed,
+    /// Nobody knows how it ended.
+    Lost,
+    Skipped,
+}
+
+impl Spawn {
+    pub fn new(what: What, surroundings: Surroundings) -> Self {
+        Self {
+            what,
+            surroundings,
+            instance: Some(Instance(ulid::Ulid::generate())),
+            id: None,
+            values: Map::new(),
+            artifacts: Map::new(),
+            timeout_ms: None,
+            stdin: None,
+            max_output: None,
+            keep: false,
+            key: None,
+        }
+    }
+}
+
+impl Surroundings {
+    pub fn of_this_process() -> Result<Self> {
+        let entry = |(mut name, value): (std::ffi::OsString, _)| {
+            name.push("=");
+            name.push(value);
+            name.into()
+        };
+        // The mask can only be read by setting it.
+        let umask = os::set_umask(0o077);
+        os::set_umask(umask);
+        Ok(Self {
+            cwd: std::env::current_dir().context("find the current directory")?.into(),
+            env: std::env::vars_os().map(entry).collect(),
+            umask: Some(umask),
+            open_files: Some(os::open_files_limit()),
+        })
+    }
+
+    pub fn variable(&self, name: &str) -> Option<Bytes> {
+        let mut values = self
+            .env
+            .iter()
+            .filter_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        values.next().map(|value| Bytes(value.into()))
+    }
+}
+
+/// Leaves the environment out, so that no diagnostic can carry it.
+impl std::fmt::Debug for Surroundings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Surroundings").field("cwd", &self.cwd).finish_non_exhaustive()
+    }
+}
+
+impl Steps {
+    pub fn of(run: &Run) -> Self {
+        let nodes = 0..run.plan().nodes.len() as NodeId;
+        Self { steps: nodes.filter_map(|node| Step::of(run, node)).collect() }
+    }
+}
+
+impl Step {
+    /// `None` for a group, and for a `recover` step that was never needed.
+    fn of(run: &Run, node: NodeId) -> Option<Self> {
+        let (spec, step) = (run.plan().node(node), run.ledger.step(node));
+        if !spec.children().is_empty() || (step.attempts == 0 && run.outline.is_recovery(node)) {
+            return None;
+        }
+        let was_killed =
+            run.ended.as_ref().is_some_and(|(_, end)| end.status == event::Status::Killed);
+        let (status, code, reason) = match step.status {
+            _ if spec.body == Body::Skipped => (StepState::Skipped, None, None),
+            StepStatus::Pending => (StepState::Pending, None, None),
+            StepStatus::Running => (StepState::Running, None, None),
+            StepStatus::Done => (StepState::Done, Some(0), Some(Reason::Exit)),
+            StepStatus::Failed(failure) if failure.reason == event::Reason::Killed => {
+                (StepState::Killed, Some(failure.code), Some(Reason::Killed))
+            }
+            StepStatus::Failed(failure) => {
+                (StepState::Failed, Some(failure.code), Some(failure.reason.into()))
+            }
+            StepStatus::Abandoned if was_killed => (StepState::Killed, None, Some(Reason::Killed)),
+            StepStatus::Abandoned => (StepState::Lost, None, Some(Reason::Lost)),
+        };
+        Some(Self {
+            id: run.step_id(node),
+            label: run.outline.label(run.plan(), node).map(|label| run.redactor.text(label).into()),
+            argv: run.redactor.argv(spec.argv().unwrap_or_default()).collect(),
+            status,
+            attempts: step.attempts,
+            code,
+            reason,
+            duration_ms: code.map(|_| step.duration / 1000),
+            attempt: (step.attempts > 0).then_some(step.last_attempt),
+            reused: false,
+        })
+    }
+}

@@ -1,0 +1,225 @@
+//! A run's status, as every face shows it.
+
+use std::time::{Duration, SystemTime};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::core::record::{Instance, Seq, Stamp};
+use crate::core::run::{NamedStep, Summary, event, ledger};
+use crate::home::Home;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Running,
+    Done,
+    Failed,
+    Killed,
+    Cancelled,
+    /// Its keeper was lost, so nobody knows how it went.
+    Exited,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exit,
+    Signal,
+    Timeout,
+    Killed,
+    Lost,
+    Error,
+}
+
+/// What a list shows of a run.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Brief {
+    pub run: String,
+    pub status: Status,
+    pub run_instance_id: Instance,
+    /// The session that started it, if any did.
+    pub owner: Option<String>,
+    /// The recipe, template or command, in one short line.
+    pub title: String,
+    pub created_at: String,
+    /// So far, while it runs.
+    pub duration_ms: u64,
+    pub progress: Progress,
+    /// It starts nothing more, and its processes are being ended.
+    pub stopping: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunStatus {
+    #[serde(flatten)]
+    pub brief: Brief,
+    pub recipe: Option<String>,
+    /// The first of the caller's values: redacted, and cut when long.
+    pub values: Map<String, Value>,
+    pub cwd: String,
+    /// Created when the run first needs it.
+    pub state_dir: String,
+    pub keeper_pid: Option<u32>,
+    /// The first few.
+    pub active_steps: Vec<ActiveStep>,
+    /// The first few.
+    pub failed_steps: Vec<FailedStep>,
+    /// Output of finished steps that was past the limit.
+    pub dropped_bytes: u64,
+    /// Each declared artifact's path, by name.
+    pub artifacts: Map<String, Value>,
+    /// The run's latest event.
+    pub seq: Seq,
+    pub result: Option<RunResult>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Progress {
+    pub active: u32,
+    /// Steps that are over, the failed ones too.
+    pub completed: u32,
+    pub failures: u32,
+    pub total: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ActiveStep {
+    pub id: String,
+    pub title: String,
+    pub elapsed_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FailedStep {
+    pub id: String,
+    pub title: String,
+    pub code: u8,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunResult {
+    /// Null when the outcome is unknown.
+    pub code: Option<u8>,
+    pub reason: Reason,
+    /// The end of stdout, then the end of stderr, in at most 4 KiB.
+    pub tail: String,
+    pub ended_at: String,
+    /// Processes that outlived the run.
+    pub survivors: Vec<Survivor>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Survivor {
+    pub pid: u32,
+    pub name: String,
+}
+
+impl Brief {
+    pub fn of(run: &Summary, now: Stamp) -> Self {
+        let header = &run.header;
+        let ledger::Progress { active, completed, failures, total } = run.progress;
+        Self {
+            run: header.id.clone(),
+            status: run.status().into(),
+            run_instance_id: header.instance,
+            owner: header.owner.session().map(str::to_owned),
+            title: header.title.clone(),
+            created_at: timestamp(header.started.at),
+            duration_ms: run
+                .ending()
+                .map_or(elapsed(header.started.at, now), |end| end.duration_ms),
+            progress: Progress { active, completed, failures, total },
+            stopping: run.stopping,
+        }
+    }
+}
+
+impl RunStatus {
+    pub fn of(run: &Summary, home: &Home, now: Stamp, tail: String) -> Self {
+        let header = &run.header;
+        let active = run.active.iter().cloned().map(|(NamedStep { id, title }, since)| {
+            ActiveStep { id, title, elapsed_ms: elapsed(since, now) }
+        });
+        let failed = run.failed.iter().cloned();
+        let artifacts = header.artifacts.iter();
+        Self {
+            brief: Brief::of(run, now),
+            recipe: header.recipe.clone(),
+            values: serde_json::from_str(&header.values).unwrap_or_default(),
+            cwd: header.cwd.lossy().into(),
+            state_dir: home.state_dir(header.instance).to_string_lossy().into(),
+            keeper_pid: run.ended.is_none().then_some(header.keeper.pid),
+            active_steps: active.collect(),
+            failed_steps: failed
+                .map(|(NamedStep { id, title }, code)| FailedStep { id, title, code })
+                .collect(),
+            dropped_bytes: run.dropped,
+            artifacts: artifacts.map(|it| (it.name.clone(), it.path.clone().into())).collect(),
+            seq: run.last_seq,
+            result: run.ended.as_ref().map(|(end, ending)| RunResult {
+                code: ending.code,
+                reason: ending.reason.into(),
+                tail,
+                ended_at: timestamp(end.at),
+                survivors: ending.survivors.iter().map(Survivor::from).collect(),
+            }),
+        }
+    }
+
+    /// The name that means this very run, even after its id has been reused.
+    pub fn pinned(&self) -> String {
+        self.brief.run_instance_id.to_string()
+    }
+
+    /// Never 0 unless the run is done.
+    pub fn exit_code(&self) -> u8 {
+        self.result.as_ref().and_then(|result| result.code).unwrap_or(1)
+    }
+}
+
+fn elapsed(since: Stamp, now: Stamp) -> u64 {
+    now.steady_ms.saturating_sub(since.steady_ms)
+}
+
+/// RFC 3339, in UTC.
+pub fn timestamp(at: Stamp) -> String {
+    const END_OF_YEAR_9999: u64 = 253_402_300_799_999;
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(at.wall_ms.min(END_OF_YEAR_9999));
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+impl From<&event::Survivor> for Survivor {
+    fn from(survivor: &event::Survivor) -> Self {
+        Self { pid: survivor.pid, name: survivor.name.clone() }
+    }
+}
+
+impl From<event::Status> for Status {
+    fn from(status: event::Status) -> Self {
+        match status {
+            event::Status::Running => Self::Running,
+            event::Status::Done => Self::Done,
+            event::Status::Failed => Self::Failed,
+            event::Status::Killed => Self::Killed,
+            event::Status::Cancelled => Self::Cancelled,
+            event::Status::Exited => Self::Exited,
+        }
+    }
+}
+
+impl From<event::Reason> for Reason {
+    fn from(reason: event::Reason) -> Self {
+        match reason {
+            event::Reason::Exit => Self::Exit,
+            event::Reason::Signal => Self::Signal,
+            event::Reason::Timeout => Self::Timeout,
+            event::Reason::Killed => Self::Killed,
+            event::Reason::Lost => Self::Lost,
+            event::Reason::Error => Self::Error,
+        }
+    }
+}

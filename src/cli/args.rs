@@ -1,0 +1,286 @@
+//! The command line, and its help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+
+/// Durable runs for builds, services and teams of agents.
+#[derive(Parser)]
+#[command(
+    name = "actorctl",
+    version,
+    after_help = "\
+Examples:
+  actorctl run repo-survey                   run a recipe, and print its result
+  actorctl spawn --as build -- cargo build   start a command, and return at once
+  actorctl logs build -f                     follow its output
+  actorctl wait build                        come back for its result, from any terminal
+
+State is kept in $ACTORCTL_HOME, or ~/.actorctl. The daemon starts when it is needed."
+)]
+pub struct Cli {
+    /// Print one JSON value, or JSON Lines for a stream
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    /// Act as this session, which sees only its own runs
+    #[arg(
+        long,
+        global = true,
+        env = "ACTORCTL_SESSION",
+        value_name = "ID",
+        help_heading = "Global options"
+    )]
+    pub session: Option<String>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a run, and return at once
+    #[command(after_help = "\
+Examples:
+  actorctl spawn --as build -- cargo build --release
+  actorctl spawn cargo-checks --timeout 30m
+  actorctl spawn -t 'gzip -k {file}' file=dump.sql --key nightly-dump")]
+    Spawn(Launch),
+
+    /// Start a run, wait, and print its result byte for byte. Ctrl-C kills it
+    #[command(after_help = "\
+Examples:
+  actorctl run repo-survey repo=.
+  actorctl run -t '[\"git ls-files\", \"wc -l\"]'
+  actorctl run -t '{\"parallel\": true, \"repeat\": 4, \"template\": \"./test --shard {index}\"}'
+  sort names.txt | actorctl run --stdin - -- uniq -c
+
+Exits with the run's code. If the terminal closes, the run goes on.")]
+    Run(Launch),
+
+    /// Wait until runs end, or print something
+    #[command(after_help = "\
+Examples:
+  actorctl wait build
+  actorctl wait lint test docs --any --timeout 5m
+  actorctl wait server --for 'listening on \\d+'
+
+Exits with the run's code, or 124 when the time runs out. Ctrl-C leaves the run alone.")]
+    Wait(Wait),
+
+    /// List live and recent runs, with totals
+    #[command(after_help = "Examples:\n  actorctl ls\n  actorctl ls --all --json")]
+    Ls {
+        /// Every finished run, not just the last ten
+        #[arg(long, short)]
+        all: bool,
+    },
+
+    /// Show a run's output: the end of stdout, then the end of stderr
+    #[command(after_help = "\
+Examples:
+  actorctl logs build -f
+  actorctl logs build --since 57-1.4096.0   only what is new since that cursor
+  actorctl logs checks --step clippy
+  actorctl logs dump --raw > dump.bin")]
+    Logs(Logs),
+
+    /// End a run, and return once none of its processes is alive
+    #[command(after_help = "Examples:\n  actorctl kill server\n  actorctl kill server --grace 30s")]
+    Kill {
+        run: String,
+        /// The time between SIGTERM and SIGKILL [default: 2s]
+        #[arg(long, value_name = "DUR", value_parser = duration)]
+        grace: Option<Duration>,
+    },
+
+    /// Show one view of a run
+    #[command(after_help = "\
+Examples:
+  actorctl inspect build
+  actorctl inspect build steps
+  actorctl inspect run:build artifacts --json")]
+    Inspect {
+        /// A run's id, or its instance id
+        target: String,
+        #[arg(default_value = "status")]
+        view: View,
+        /// How many lines, files or events [default: 40]
+        #[arg(long, short = 'n', value_name = "N")]
+        lines: Option<usize>,
+    },
+
+    /// Print the log as JSON Lines
+    #[command(after_help = "Examples:\n  actorctl events build\n  actorctl events --since 1200 -f")]
+    Events {
+        /// One run, instead of all
+        target: Option<String>,
+        /// Only events after this sequence number
+        #[arg(long, value_name = "SEQ", default_value_t = 0)]
+        since: u64,
+        /// Go on printing events as they happen
+        #[arg(long, short)]
+        follow: bool,
+    },
+
+    /// Check the log's hash chains, and that the views follow from it
+    #[command(after_help = "Examples:\n  actorctl replay\n  actorctl replay --rebuild")]
+    Replay {
+        /// Replace the views with ones derived from the log
+        #[arg(long)]
+        rebuild: bool,
+    },
+
+    /// Start, stop or ask about the daemon
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  actorctl daemon status
+  actorctl daemon stop --restart   after an upgrade; live runs go on"
+    )]
+    Daemon(Daemon),
+
+    /// List, show or check recipes
+    #[command(after_help = "\
+Examples:
+  actorctl recipes
+  actorctl recipes show cargo-checks
+  actorctl recipes check ./deploy.md")]
+    Recipes {
+        #[command(subcommand)]
+        command: Option<Recipes>,
+    },
+
+    /// Print a completion script
+    #[command(after_help = "Example:\n  source <(actorctl completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+#[command(
+    group = ArgGroup::new("what").args(["words", "template", "program"]).required(true).multiple(true),
+    override_usage = "actorctl spawn|run [OPTIONS] RECIPE [NAME=VALUE]...
+       actorctl spawn|run [OPTIONS] -t TEMPLATE [NAME=VALUE]...
+       actorctl spawn|run [OPTIONS] -- PROGRAM [ARG]...",
+)]
+pub struct Launch {
+    /// A recipe's name or path, then values for its placeholders
+    #[arg(value_name = "RECIPE | NAME=VALUE")]
+    pub words: Vec<String>,
+    /// A command string with {placeholders}, or a JSON node. No shell runs
+    #[arg(long, short, allow_hyphen_values = true)]
+    pub template: Option<String>,
+    /// A program and its arguments, neither split nor substituted
+    #[arg(last = true, conflicts_with_all = ["words", "template", "values"])]
+    pub program: Vec<OsString>,
+    /// The run's id [default: the recipe's name, or a short unique one]
+    #[arg(long = "as", value_name = "ID")]
+    pub id: Option<String>,
+    /// Values as a JSON object, or @FILE to read one. NAME=VALUE wins
+    #[arg(long, value_name = "JSON")]
+    pub values: Option<String>,
+    /// End the whole run after this long
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Give the first step this file, or `-` for our own stdin
+    #[arg(long, value_name = "FILE")]
+    pub stdin: Option<PathBuf>,
+    /// How much to keep of each stream of each step, as in 5000, 10MB or 1GiB [default: 1GiB]
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    pub max_output: Option<u64>,
+    /// Let the run outlive its session
+    #[arg(long)]
+    pub keep: bool,
+    /// Make this request only once, however often it is sent
+    #[arg(long)]
+    pub key: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    #[arg(required = true, value_name = "RUN")]
+    pub runs: Vec<String>,
+    /// Return for the first of them, not the last
+    #[arg(long)]
+    pub any: bool,
+    /// Return when a line of output matches, also if it was printed earlier
+    #[arg(long = "for", value_name = "REGEX", allow_hyphen_values = true)]
+    pub pattern: Option<String>,
+    /// Give up after this long
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub run: String,
+    /// Go on printing until the run ends
+    #[arg(long, short)]
+    pub follow: bool,
+    /// How many lines of each stream [default: 40; with --since or --raw, all]
+    #[arg(long, short = 'n', value_name = "N")]
+    pub lines: Option<usize>,
+    /// Only what came after this cursor, which each call prints on stderr
+    #[arg(long, value_name = "CURSOR")]
+    pub since: Option<String>,
+    /// The exact bytes: stdout on stdout, stderr on stderr
+    #[arg(long)]
+    pub raw: bool,
+    /// Only the step or group with this id or label
+    #[arg(long)]
+    pub step: Option<String>,
+    /// Only this attempt, as `inspect RUN events` numbers them
+    #[arg(long, value_name = "N")]
+    pub attempt: Option<u32>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum View {
+    Status,
+    Steps,
+    Tail,
+    Artifacts,
+    Files,
+    Events,
+}
+
+#[derive(Subcommand)]
+pub enum Daemon {
+    /// Start it now, instead of at the first request
+    Start,
+    /// Stop it. Refused while runs are live
+    Stop {
+        /// End the live runs first
+        #[arg(long, conflicts_with = "restart")]
+        kill: bool,
+        /// Hand the live runs to a new daemon
+        #[arg(long)]
+        restart: bool,
+    },
+    /// Say whether it is running, and start nothing
+    Status,
+}
+
+#[derive(Subcommand)]
+pub enum Recipes {
+    /// List the user's recipes and the packaged ones
+    Ls,
+    /// Describe one: its values, its call and its text
+    Show { name: String },
+    /// Find the faults in recipe files, running nothing
+    Check {
+        /// Files, folders or names [default: the user recipe root]
+        paths: Vec<String>,
+    },
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|_| "write a number and a unit, as in 500ms, 30s or 7d".into())
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64()).map_err(|_| "write a size, as in 5000, 10MB or 1GiB".into())
+}

@@ -1,0 +1,188 @@
+//! `spawn` and `run`.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::mpsc;
+
+use serde_json::{Map, Value};
+use tempfile::NamedTempFile;
+
+use super::args::Launch;
+use super::console::{Abort, Exit};
+use super::{Shell, millis};
+use crate::api::output::{GetResult, Selection, StreamName};
+use crate::api::run::{Kill, Spawn, Spawned, Surroundings, Wait, What};
+use crate::api::status::{Reason, RunStatus, Status};
+use crate::api::text::{cautions, headline};
+use crate::config::Config;
+use crate::error::{Code, Context, Error, Result};
+use crate::home::Home;
+use crate::os;
+use crate::redact::shorten;
+
+impl Shell {
+    pub(super) fn spawn(&mut self, launch: Launch) -> Exit {
+        let (request, _stdin) = request(launch)?;
+        let status = self.start(&request)?.status;
+        self.console.show(&status).map(|()| 0)
+    }
+
+    pub(super) fn run(&mut self, launch: Launch) -> Exit {
+        let (request, stdin) = request(launch)?;
+        let started = self.kill_on_interrupt()?;
+        let Spawned { status, lone_command, .. } = self.start(&request)?;
+        drop(stdin);
+        let run = status.pinned();
+        let _ = started.send(run.clone());
+
+        let status = if lone_command && !self.console.json {
+            self.stream(run)?
+        } else {
+            self.show_progress(vec![status], false, None)?;
+            self.result(run)?
+        };
+        // A lone command that exits by itself has had its say.
+        let ended_plainly =
+            status.result.as_ref().is_some_and(|result| result.reason == Reason::Exit);
+        let is_clean = status.brief.status == Status::Done && status.brief.progress.failures == 0;
+        let is_all_said = is_clean || (lone_command && ended_plainly);
+        let summary = (!is_all_said).then(|| headline(&status));
+        for line in summary.into_iter().chain(cautions(&status)) {
+            self.console.remark(format!("actorctl: {line}"));
+        }
+        Ok(status.exit_code())
+    }
+
+    fn start(&mut self, request: &Spawn) -> Result<Spawned> {
+        let spawned = self.client.call(request)?;
+        spawned
+            .warnings
+            .iter()
+            .for_each(|warning| self.console.remark(format!("warning: {warning}")));
+        Ok(spawned)
+    }
+
+    fn stream(&mut self, run: String) -> Result<RunStatus, Abort> {
+        let console = self.console;
+        let last = self.read_output(Selection { run, ..Selection::default() }, true, |chunks| {
+            chunks.iter().try_for_each(|chunk| console.pass_on(chunk.stream, &chunk.data).map(drop))
+        })?;
+        Ok(last.ended.expect("following stops only at the run's end"))
+    }
+
+    fn result(&mut self, run: String) -> Result<RunStatus, Abort> {
+        if self.console.json {
+            let status =
+                self.client.call(&Wait { runs: vec![run], ..Wait::default() })?.runs.remove(0);
+            return self.console.show(&status).map(|()| status);
+        }
+        let result = self.client.call(&GetResult { run })?;
+        for (stream, segments) in
+            [(StreamName::Stdout, &result.stdout), (StreamName::Stderr, &result.stderr)]
+        {
+            segments
+                .iter()
+                .try_for_each(|segment| self.console.pass_on(stream, segment).map(drop))?;
+        }
+        Ok(result.status)
+    }
+
+    /// The first Ctrl-C kills the run, and another cuts its grace short. One that comes before the
+    /// run's name has been sent on the returned channel waits for it.
+    fn kill_on_interrupt(&self) -> Result<mpsc::Sender<String>> {
+        let (started, name) = mpsc::channel::<String>();
+        let (client, mut run) = (self.client.twin(), None);
+        let on_interrupt = move || {
+            let grace_ms = run.is_some().then_some(0);
+            run = run.take().or_else(|| name.recv_timeout(crate::api::client::PATIENCE).ok());
+            let Some(run) = run.clone() else { std::process::exit(130) };
+            let mut client = client.twin();
+            std::thread::spawn(move || client.call(&Kill { run, grace_ms }));
+        };
+        os::handle_interrupts(on_interrupt).context("listen for Ctrl-C")?;
+        Ok(started)
+    }
+}
+
+/// The request, and a file that must last until it has been answered.
+fn request(launch: Launch) -> Result<(Spawn, Option<NamedTempFile>)> {
+    let mut words = launch.words.into_iter();
+    let what = match launch.template {
+        Some(template) => What::Template(template),
+        None if launch.program.is_empty() => What::Recipe(words.next().unwrap_or_default()),
+        None => What::Command(launch.program.into_iter().map(Into::into).collect()),
+    };
+    let mut values = launch.values.as_deref().map(parse_values).transpose()?.unwrap_or_default();
+    for word in words {
+        let (name, value) = word
+            .split_once('=')
+            .filter(|(name, _)| is_value_name(name))
+            .ok_or_else(|| not_a_value(&word))?;
+        values.insert(name.into(), value.into());
+    }
+    let (stdin, spooled) = match launch.stdin {
+        Some(path) if path.as_os_str() != "-" && is_plain_file(&path) => {
+            (Some(fs::canonicalize(&path).context(format_args!("find {}", path.display()))?), None)
+        }
+        Some(path) => {
+            let spooled = spool(&path, launch.max_output)?;
+            (Some(spooled.path().into()), Some(spooled))
+        }
+        None => (None, None),
+    };
+    let request = Spawn {
+        id: launch.id,
+        values,
+        timeout_ms: launch.timeout.map(millis),
+        stdin: stdin.map(Into::into),
+        max_output: launch.max_output,
+        keep: launch.keep,
+        key: launch.key,
+        ..Spawn::new(what, Surroundings::of_this_process()?)
+    };
+    Ok((request, spooled))
+}
+
+fn is_value_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(char::is_whitespace)
+}
+
+fn not_a_value(word: &str) -> Error {
+    Error::new(Code::Usage, format!("`{}` is not of the form NAME=VALUE", shorten(word, 60)))
+        .hint("a recipe takes values by name; to run a program with arguments, put `--` before it")
+}
+
+fn parse_values(argument: &str) -> Result<Map<String, Value>> {
+    let text = match argument.strip_prefix('@') {
+        Some(path) => {
+            fs::read_to_string(path).context(format_args!("read the values in {path}"))?
+        }
+        None => argument.into(),
+    };
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|cause| {
+        Error::new(Code::Usage, format!("--values is not a JSON object: {cause}"))
+            .hint(r#"write it as in --values '{"files": ["a", "b"], "jobs": 4}'"#)
+    })
+}
+
+/// Whether the daemon would find the same bytes under this name. `/dev/stdin` is ours alone.
+fn is_plain_file(path: &Path) -> bool {
+    path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc")
+}
+
+/// Reads a pipe to its end, or to just past the limit, which the daemon then refuses.
+fn spool(path: &Path, max_output: Option<u64>) -> Result<NamedTempFile> {
+    let attempt = format!("read {} as stdin", path.display());
+    let source: Box<dyn io::Read> = if path.as_os_str() == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).context(&attempt)?)
+    };
+    let limit = max_output
+        .map_or_else(|| Config::read(&Home::from_env()?).map(|it| it.limits.output_bytes), Ok)?;
+    let mut file = NamedTempFile::new().context(&attempt)?;
+    io::copy(&mut io::Read::take(source, limit.saturating_add(1)), file.as_file_mut())
+        .context(&attempt)?;
+    Ok(file)
+}

@@ -1,0 +1,143 @@
+//! The command line: a thin face on the table of operations.
+
+mod args;
+mod console;
+mod daemon;
+mod launch;
+mod logs;
+mod progress;
+mod wait;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{CommandFactory, Parser};
+
+use self::args::{Cli, Command, Recipes, View};
+use self::console::{Console, Exit};
+use crate::api::Operation;
+use crate::api::admin::Replay;
+use crate::api::client::Client;
+use crate::api::event::ReadEvents;
+use crate::api::output::{DEFAULT_LINES, GetArtifacts, GetFiles, Selection};
+use crate::api::recipes::{CheckRecipes, ListRecipes, ShowRecipe, Whereabouts};
+use crate::api::run::{GetStatus, GetSteps, Kill, List};
+use crate::api::text::Text;
+use crate::error::{Code, Error};
+use crate::home::Home;
+
+/// One invocation: whom it asks, and how it prints.
+struct Shell {
+    client: Client,
+    console: Console,
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    let (console, outcome) = match Cli::try_parse_from(&args) {
+        Ok(cli) => (Console { json: cli.json }, execute(cli)),
+        Err(usage) => {
+            let json = args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json");
+            if !json || !usage.use_stderr() {
+                usage.exit();
+            }
+            (Console { json }, Err(usage_error(&usage).into()))
+        }
+    };
+    console.conclude(outcome).into()
+}
+
+fn usage_error(usage: &clap::Error) -> Error {
+    let text = usage.render().to_string();
+    let message = text.split("\n\nUsage:").next().unwrap_or_default().trim_start_matches("error: ");
+    let message = message.split("\n\nFor more").next().unwrap_or_default();
+    Error::new(Code::Usage, message.split_whitespace().collect::<Vec<_>>().join(" "))
+        .hint("see actorctl --help")
+}
+
+fn execute(cli: Cli) -> Exit {
+    let client = Client::new(Home::from_env()?, cli.session.filter(|id| !id.is_empty()));
+    let mut shell = Shell { client, console: Console { json: cli.json } };
+    match cli.command {
+        Command::Spawn(launch) => shell.spawn(launch),
+        Command::Run(launch) => shell.run(launch),
+        Command::Wait(wait) => shell.wait(wait),
+        Command::Ls { all } => shell.show(&List { all }),
+        Command::Logs(logs) => shell.logs(logs),
+        Command::Kill { run, grace } => {
+            let run = shell.pin(&run)?;
+            shell.show(&Kill { run, grace_ms: grace.map(millis) })
+        }
+        Command::Inspect { target, view, lines } => shell.inspect(target, view, lines),
+        Command::Events { target, since, follow } => shell.events(target, since, follow),
+        Command::Replay { rebuild } => {
+            let replayed = shell.client.call(&Replay { rebuild })?;
+            shell.console.show(&replayed)?;
+            Ok(u8::from(!replayed.ok))
+        }
+        Command::Daemon(command) => shell.daemon(command),
+        Command::Recipes { command } => shell.recipes(command.unwrap_or(Recipes::Ls)),
+        Command::Completions { shell: kind } => {
+            let mut script = Vec::new();
+            clap_complete::generate(kind, &mut Cli::command(), "actorctl", &mut script);
+            shell.console.print(&script).map(|()| 0)
+        }
+    }
+}
+
+impl Shell {
+    fn show<O: Operation<Reply: Text>>(&mut self, request: &O) -> Exit {
+        let reply = self.client.call(request)?;
+        self.console.show(&reply).map(|()| 0)
+    }
+
+    /// So that a request that is sent again cannot reach a later run with the same id.
+    fn pin(&mut self, run: &str) -> Result<String, Error> {
+        Ok(self.client.call(&GetStatus { run: run.into() })?.pinned())
+    }
+
+    fn inspect(&mut self, run: String, view: View, lines: Option<usize>) -> Exit {
+        match view {
+            View::Status => self.show(&GetStatus { run }),
+            View::Steps => self.show(&GetSteps { run }),
+            View::Tail => self.tail(Selection { run, lines, ..Selection::default() }),
+            View::Artifacts => self.show(&GetArtifacts { run }),
+            View::Files => self.show(&GetFiles { run, lines }),
+            View::Events => {
+                let last = Some(lines.unwrap_or(DEFAULT_LINES));
+                self.show(&ReadEvents { target: Some(run), last, ..ReadEvents::default() })
+            }
+        }
+    }
+
+    fn events(&mut self, target: Option<String>, since: u64, follow: bool) -> Exit {
+        let target = target.map(|run| self.pin(&run)).transpose()?;
+        let mut request = ReadEvents { target, since, ..ReadEvents::default() };
+        loop {
+            let page = self.client.call(&request)?;
+            self.console.json_lines(&page.events)?;
+            if page.ended || !(page.more || follow) {
+                return Ok(0);
+            }
+            (request.since, request.wait) = (page.cursor, follow);
+        }
+    }
+
+    fn recipes(&mut self, command: Recipes) -> Exit {
+        let whereabouts = Whereabouts::of_this_process()?;
+        match command {
+            Recipes::Ls => self.show(&ListRecipes { whereabouts }),
+            Recipes::Show { name } => self.show(&ShowRecipe { recipe: name, whereabouts }),
+            Recipes::Check { paths } => {
+                let checks = self.client.call(&CheckRecipes { paths, whereabouts })?;
+                self.console.show(&checks)?;
+                Ok(u8::from(!checks.ok))
+            }
+        }
+    }
+}
+
+/// Rounded up, so that a tiny timeout is not mistaken for none.
+fn millis(duration: Duration) -> u64 {
+    duration.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX)
+}

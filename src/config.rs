@@ -1,0 +1,44 @@
+//! `config.toml`. It is read whenever it is needed, so an edit takes effect at once.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::error::{Code, Context, Error, Result};
+use crate::home::{Home, if_present};
+use crate::limits::Limits;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    recipe_root: Option<PathBuf>,
+    pub limits: Limits,
+}
+
+impl Config {
+    pub fn read(home: &Home) -> Result<Self> {
+        let path = home.config();
+        let text =
+            if_present(fs::read_to_string(&path)).context(format!("read {}", path.display()))?;
+        let Some(text) = text else { return Ok(Self::default()) };
+        let text = text.trim_start_matches('\u{feff}');
+        toml::from_str(text).map_err(|error| {
+            let before = &text[..error.span().map_or(0, |span| span.start)];
+            let line = before.matches('\n').count() + 1;
+            let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+            Error::new(Code::InvalidConfig, error.message())
+                .within(format!("{}:{line}:{column}", path.display()))
+                .hint("mend the file; the next command reads it again")
+        })
+    }
+
+    /// The user recipe root. A relative one starts at the home.
+    pub fn recipe_root(&self, home: &Home, user_home: Option<&Path>) -> PathBuf {
+        let root = self.recipe_root.as_deref().unwrap_or(Path::new("recipes"));
+        match (root.strip_prefix("~"), user_home) {
+            (Ok(rest), Some(user_home)) => user_home.join(rest),
+            _ => home.path().join(root),
+        }
+    }
+}

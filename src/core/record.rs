@@ -1,0 +1,146 @@
+//! One entry of the log.
+//!
+//! These types are stored. Their fields are frozen and their enums only gain variants at the end,
+//! because postcard keeps neither names nor types; `tests/format.rs` holds their golden bytes.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use ulid::Ulid;
+
+use super::run::event::RunEvent;
+
+/// A position in the log, from 1.
+pub type Seq = u64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub seq: Seq,
+    pub stream: Stream,
+    pub at: Stamp,
+    pub cause: Cause,
+    pub event: Event,
+}
+
+/// An event that has been decided, and has no place in the log yet.
+#[derive(Debug)]
+pub struct Fact {
+    pub stream: Stream,
+    pub cause: Cause,
+    pub event: Event,
+}
+
+/// The unit of hash chaining, recovery and pruning.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Stream {
+    Run(Instance),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    Run(RunEvent),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    Runtime,
+    Caller(Caller),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Caller {
+    Operator,
+    Session(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Since the Unix epoch. For people only: it may jump either way.
+    pub wall_ms: u64,
+    /// On a clock that never jumps, shared by every process until the machine restarts.
+    pub steady_ms: u64,
+}
+
+/// Where and when something happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub seq: Seq,
+    pub at: Stamp,
+}
+
+/// One start of a run. Run ids are reused; instances never are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instance(pub Ulid);
+
+impl Record {
+    pub fn mark(&self) -> Mark {
+        Mark { seq: self.seq, at: self.at }
+    }
+}
+
+impl Fact {
+    pub fn into_record(self, seq: Seq, at: Stamp) -> Record {
+        Record { seq, stream: self.stream, at, cause: self.cause, event: self.event }
+    }
+}
+
+impl Caller {
+    pub fn session(&self) -> Option<&str> {
+        match self {
+            Self::Operator => None,
+            Self::Session(id) => Some(id),
+        }
+    }
+
+    /// Whether this caller may see and touch what `owner` started.
+    pub fn may_reach(&self, owner: &Caller) -> bool {
+        *self == Self::Operator || self == owner
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Instance {
+    type Err = ulid::DecodeError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl Serialize for Instance {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            self.0.to_bytes().serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Instance {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        } else {
+            Deserialize::deserialize(deserializer).map(|bytes| Self(Ulid::from_bytes(bytes)))
+        }
+    }
+}
+
+impl JsonSchema for Instance {
+    fn schema_name() -> Cow<'static, str> {
+        "Instance".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({"type": "string", "pattern": "^[0-9A-HJKMNP-TV-Z]{26}$"})
+    }
+}

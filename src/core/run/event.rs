@@ -1,0 +1,260 @@
+//! The events of a run. Stored types: see [`crate::core::record`].
+//!
+//! Events carry the interpreter's decisions, not only their causes, so a later change to the
+//! template rules cannot change what an old log means.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::output::{Capture, Output, Piece};
+use crate::bytes::Bytes;
+use crate::core::record::Caller;
+use crate::template::plan::{NodeId, Plan, Scope};
+use crate::template::{Artifact, Source};
+
+/// One execution of one command, numbered from 1 within its run. 0 stands for the run's stdin.
+pub type Attempt = u32;
+
+/// Time on a run's own clock, which only its commands and delays advance. Timeouts are measured
+/// on it, so the time that the daemon was down is charged to nobody.
+pub type Micros = u64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RunEvent {
+    Spawned(Arc<Launch>),
+    Delayed {
+        node: NodeId,
+        entry: Entry,
+        until_steady_ms: u64,
+    },
+    GroupStarted {
+        node: NodeId,
+        entry: Entry,
+        deadline: Option<Micros>,
+    },
+    StepStarted {
+        node: NodeId,
+        entry: Entry,
+        deadline: Option<Micros>,
+        attempt: Attempt,
+    },
+    StepEnded {
+        node: NodeId,
+        attempt: Attempt,
+        report: StepReport,
+        verdict: Verdict,
+    },
+    /// The end of anything but a command that ran: a group, or a node that was skipped.
+    NodeEnded {
+        node: NodeId,
+        verdict: Verdict,
+        at_fault: bool,
+    },
+    Stopping(Stopping),
+    Ended(Ending),
+}
+
+/// Everything that a run was started with, except its environment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: String,
+    pub owner: Caller,
+    pub keeper: ProcessId,
+    pub cwd: Bytes,
+    /// How much of each stream of each step is kept.
+    pub output_limit: u64,
+    pub settings: Vec<Setting>,
+    pub origin: Origin,
+    /// The caller's values, as a JSON object.
+    pub values: String,
+    pub plan: Plan,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    Command,
+    Template { text: String, files: RecipeFiles },
+    Recipe { asked_for: String, name: String, files: RecipeFiles },
+}
+
+/// The recipe text that a plan came from, and where it was sought.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecipeFiles {
+    pub user_root: Bytes,
+    pub user_home: Option<Bytes>,
+    pub sources: Vec<Source>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Setting {
+    Key(RequestKey),
+    TimeoutMs(u64),
+    Stdin(Capture),
+    /// The run outlives its session.
+    Keep,
+    /// The plan mentions the state directory, so that must exist.
+    SeesStateDir,
+    Artifact(Artifact),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestKey {
+    pub key: String,
+    /// Tells a repeated request from another one under the same key.
+    pub fingerprint: [u8; 32],
+}
+
+/// Names one process for all time, which a pid does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub boot: u128,
+    pub pid: u32,
+    pub start_ticks: u64,
+}
+
+/// What a node gets from its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub input: Output,
+    pub clock: Micros,
+    /// The nearest deadline of the nodes around it.
+    pub deadline: Option<Micros>,
+}
+
+/// What the keeper saw of one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepReport {
+    pub exit: Exit,
+    pub duration: Micros,
+    pub stdout: Capture,
+    pub stderr: Capture,
+    /// A child still holds the pipes, so the output files may yet grow.
+    pub pipes_held: bool,
+    /// The run had other processes at that moment.
+    pub others_alive: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+    /// Its stderr says why.
+    NotStarted,
+    TimedOut,
+    /// Ended because the run was killed, with this code as a shell would show it.
+    Stopped(u8),
+    /// It ran, but its output could not be stored.
+    Unrecorded(String),
+}
+
+/// The interpreter's judgement of one attempt of a node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub failure: Option<Failure>,
+    pub stdout: Vec<Piece>,
+    pub stderr: Vec<Piece>,
+    pub clock: Micros,
+    /// Another attempt follows.
+    pub retry: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: u8,
+    pub reason: Reason,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    Exit,
+    Signal,
+    Timeout,
+    Killed,
+    Lost,
+    Error,
+}
+
+/// The run starts nothing more, and ends once its processes are gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stopping {
+    pub why: Stop,
+    pub grace_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stop {
+    Finished,
+    TimedOut,
+    Killed,
+    KeeperLost,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub status: Status,
+    /// `None` when nobody knows it.
+    pub code: Option<u8>,
+    pub reason: Reason,
+    pub stdout: Output,
+    pub stderr: Output,
+    pub duration_ms: u64,
+    pub survivors: Vec<Survivor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Running,
+    Done,
+    Failed,
+    Killed,
+    Cancelled,
+    Exited,
+}
+
+/// A process that outlived its run: it made its own session, or could not be ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Survivor {
+    pub pid: u32,
+    pub name: String,
+}
+
+impl Status {
+    pub const ALL: [Self; 6] =
+        [Self::Running, Self::Done, Self::Failed, Self::Killed, Self::Cancelled, Self::Exited];
+}
+
+impl Launch {
+    pub fn key(&self) -> Option<&RequestKey> {
+        self.settings.iter().find_map(|setting| match setting {
+            Setting::Key(key) => Some(key),
+            _ => None,
+        })
+    }
+
+    pub fn timeout_ms(&self) -> Option<u64> {
+        self.settings.iter().find_map(|setting| match setting {
+            Setting::TimeoutMs(ms) => Some(*ms),
+            _ => None,
+        })
+    }
+
+    pub fn stdin(&self) -> Option<&Capture> {
+        self.settings.iter().find_map(|setting| match setting {
+            Setting::Stdin(capture) => Some(capture),
+            _ => None,
+        })
+    }
+
+    pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
+        self.settings.iter().filter_map(|setting| match setting {
+            Setting::Artifact(artifact) => Some(artifact),
+            _ => None,
+        })
+    }
+}
+
+pub fn micros(ms: u64) -> Micros {
+    ms.saturating_mul(1000)
+}

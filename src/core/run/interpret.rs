@@ -1,0 +1,268 @@
+//! The template interpreter: given where a run stands, the one event that comes next.
+
+use super::event::{
+    Attempt, Entry, Exit, Failure, Micros, Reason, RunEvent, StepReport, Verdict, micros,
+};
+use super::frames::{Children, Frame, Phase, Settled};
+use super::join::Join;
+use super::outline::Place;
+use super::output::{Channel, EVIDENCE_MARKER, Output, Piece, starts_with_marker};
+use super::state::Run;
+use crate::core::record::{Seq, Stamp};
+use crate::template::plan::{Body, NodeId, ROOT, Scope};
+
+/// `EX_DATAERR`: the output was rejected.
+const REJECTED: u8 = 65;
+
+/// How an attempt of a node went, before the node's own flags have their say.
+pub(super) struct Outcome {
+    pub failure: Option<Failure>,
+    pub stdout: Vec<Piece>,
+    pub stderr: Vec<Piece>,
+}
+
+impl From<Settled> for Outcome {
+    fn from(settled: Settled) -> Self {
+        let Settled { failure, stdout, stderr } = settled;
+        Self { failure, stdout: stdout.pieces(), stderr: stderr.pieces() }
+    }
+}
+
+pub(super) const TIMED_OUT: Failure = failure(1, Reason::Timeout);
+
+pub(super) const fn failure(code: u8, reason: Reason) -> Failure {
+    Failure { code, reason, scope: Scope::Continue }
+}
+
+fn is_past(deadline: Option<Micros>, clock: Micros) -> bool {
+    deadline.is_some_and(|deadline| clock >= deadline)
+}
+
+impl Run {
+    /// The next move through the plan, if any is due.
+    pub(super) fn interpret(&mut self, now: Stamp) -> Option<RunEvent> {
+        if self.frames.is_unstarted() {
+            let deadline = self.launch.timeout_ms().map(micros);
+            return Some(self.begin(ROOT, Entry { input: self.stdin, clock: 0, deadline }, now));
+        }
+        while let Some(node) = self.frames.next_due(now.steady_ms) {
+            match self.frames.get(node).and_then(|frame| self.resume(node, frame, now)) {
+                Some(event) => return Some(event),
+                None => self.frames.rest(node),
+            }
+        }
+        None
+    }
+
+    /// Judges an attempt of a command. The event that this returns must get `seq`.
+    pub(super) fn judge_step(
+        &self,
+        attempt: Attempt,
+        report: &StepReport,
+        seq: Seq,
+    ) -> Option<RunEvent> {
+        let node = self.active.get(&attempt)?.node;
+        let frame = self.frames.get(node)?;
+        let mut outcome = Outcome {
+            failure: match report.exit {
+                Exit::Code(0) => None,
+                Exit::Code(code) => Some(failure(code, Reason::Exit)),
+                Exit::Signal(signal) => Some(failure(signal.saturating_add(128), Reason::Signal)),
+                Exit::NotStarted | Exit::Unrecorded(_) => Some(failure(1, Reason::Error)),
+                Exit::TimedOut => Some(TIMED_OUT),
+                Exit::Stopped(code) => Some(failure(code, Reason::Killed)),
+            },
+            stdout: report.stdout.handle(seq, Channel::Stdout).pieces(),
+            stderr: report.stderr.handle(seq, Channel::Stderr).pieces(),
+        };
+        if let Exit::Unrecorded(why) = &report.exit {
+            outcome.stderr.push(Piece::Text(format!("actorctl: {why}\n")));
+        }
+        // The keeper, not its stopwatch, has the last word on whether the deadline was met.
+        let measured = frame.entry.clock.saturating_add(report.duration);
+        let clock = match frame.deadline {
+            Some(deadline) if report.exit == Exit::TimedOut => measured.max(deadline),
+            Some(deadline) => measured.min(deadline - 1),
+            None => measured,
+        };
+        let verdict = self.judge(node, frame, outcome, clock);
+        Some(RunEvent::StepEnded { node, attempt, report: report.clone(), verdict })
+    }
+
+    fn begin(&self, node: NodeId, mut entry: Entry, now: Stamp) -> RunEvent {
+        let Some(delay_ms) = self.plan().node(node).delay_ms() else {
+            return self.start_attempt(node, entry);
+        };
+        let time_left = entry.deadline.map_or(Micros::MAX, |end| end.saturating_sub(entry.clock));
+        let delay = micros(delay_ms).min(time_left);
+        entry.clock = entry.clock.saturating_add(delay);
+        RunEvent::Delayed { node, entry, until_steady_ms: now.steady_ms + delay.div_ceil(1000) }
+    }
+
+    fn start_attempt(&self, node: NodeId, entry: Entry) -> RunEvent {
+        if is_past(entry.deadline, entry.clock) {
+            let outcome = Outcome { failure: Some(TIMED_OUT), stdout: vec![], stderr: vec![] };
+            return self.end_untried(node, outcome, entry.clock, true);
+        }
+        let spec = self.plan().node(node);
+        let own_deadline = spec.timeout_ms().map(|ms| entry.clock.saturating_add(micros(ms)));
+        let deadline = own_deadline.into_iter().chain(entry.deadline).min();
+        match spec.body {
+            Body::Command(_) => {
+                RunEvent::StepStarted { node, entry, deadline, attempt: self.last_attempt + 1 }
+            }
+            Body::Sequence(_) | Body::Parallel { .. } => {
+                RunEvent::GroupStarted { node, entry, deadline }
+            }
+            Body::Skipped => {
+                let passed_on = if self.is_branch(node) { Output::Empty } else { entry.input };
+                let outcome = Outcome { failure: None, stdout: passed_on.pieces(), stderr: vec![] };
+                self.end_untried(node, outcome, entry.clock, false)
+            }
+        }
+    }
+
+    fn is_branch(&self, node: NodeId) -> bool {
+        matches!(self.outline.place(node), Place::Child { parent, .. }
+            if matches!(self.plan().node(parent).body, Body::Parallel { .. }))
+    }
+
+    fn resume(&self, node: NodeId, frame: &Frame, now: Stamp) -> Option<RunEvent> {
+        let spec = self.plan().node(node);
+        match &frame.phase {
+            Phase::Command | Phase::Recovering => None,
+            Phase::Delayed { .. } => Some(self.start_attempt(node, frame.entry)),
+            Phase::Failed(failed) => Some(match spec.recover() {
+                Some(recovery) => {
+                    self.begin(recovery, Entry { input: failed.stdout, ..frame.entry }, now)
+                }
+                None => self.start_attempt(node, frame.entry),
+            }),
+            Phase::Recovered(recovery) => Some(match recovery.failure {
+                Some(failure) if failure.scope > Scope::Continue => {
+                    self.end_untried(node, (*recovery).into(), frame.entry.clock, false)
+                }
+                _ => self.start_attempt(node, frame.entry),
+            }),
+            Phase::Group(children) => match spec.body {
+                Body::Parallel { concurrency, min_successful, .. } => {
+                    self.resume_parallel(node, frame, children, (concurrency, min_successful), now)
+                }
+                _ => self.resume_sequence(node, frame, children, now),
+            },
+        }
+    }
+
+    fn resume_sequence(
+        &self,
+        node: NodeId,
+        frame: &Frame,
+        children: &Children,
+        now: Stamp,
+    ) -> Option<RunEvent> {
+        let steps = self.plan().node(node).children();
+        let Some(&last) = children.results.last() else {
+            return Some(self.begin_child(steps[0], frame, frame.entry.input, now));
+        };
+        let last = last?;
+        if is_past(frame.deadline, frame.entry.clock) {
+            let scope = last.failure.map_or(Scope::Continue, |failure| failure.scope);
+            let outcome = Outcome { failure: Some(Failure { scope, ..TIMED_OUT }), ..last.into() };
+            return Some(self.end_group(node, frame, outcome, last.failure.is_none()));
+        }
+        let halted = children.widest_failure > Some(Scope::Continue);
+        Some(match steps.get(children.results.len()) {
+            Some(&next) if !halted => {
+                let input = if last.failure.is_some() { Output::Empty } else { last.stdout };
+                self.begin_child(next, frame, input, now)
+            }
+            _ => self.end_group(node, frame, last.into(), false),
+        })
+    }
+
+    fn resume_parallel(
+        &self,
+        node: NodeId,
+        frame: &Frame,
+        children: &Children,
+        (concurrency, min_successful): (u32, Option<u32>),
+        now: Stamp,
+    ) -> Option<RunEvent> {
+        let join = Join {
+            plan: self.plan(),
+            node: self.plan().node(node),
+            scope: self.outline.scope(self.plan(), node),
+            min_successful,
+            children,
+            out_of_time: is_past(frame.deadline, frame.entry.clock),
+        };
+        let queued = join.node.children().get(children.results.len());
+        match queued.filter(|_| !join.is_halted()) {
+            Some(&next) if children.running < concurrency => {
+                Some(self.begin_child(next, frame, frame.entry.input, now))
+            }
+            None if children.running == 0 => {
+                Some(self.end_group(node, frame, join.outcome(), children.widest_failure.is_none()))
+            }
+            _ => None,
+        }
+    }
+
+    fn begin_child(&self, child: NodeId, parent: &Frame, input: Output, now: Stamp) -> RunEvent {
+        let entry = Entry { input, clock: parent.entry.clock, deadline: parent.deadline };
+        self.begin(child, entry, now)
+    }
+
+    /// `children_blameless`: no child's failure explains a failure of this group.
+    fn end_group(
+        &self,
+        node: NodeId,
+        frame: &Frame,
+        outcome: Outcome,
+        children_blameless: bool,
+    ) -> RunEvent {
+        let answerable = children_blameless || outcome.failure.is_none();
+        let verdict = self.judge(node, frame, outcome, frame.entry.clock);
+        RunEvent::NodeEnded { node, at_fault: answerable && verdict.failure.is_some(), verdict }
+    }
+
+    /// Ends a node with something other than an attempt of its own, so its flags do not apply.
+    fn end_untried(
+        &self,
+        node: NodeId,
+        outcome: Outcome,
+        clock: Micros,
+        at_fault: bool,
+    ) -> RunEvent {
+        RunEvent::NodeEnded { node, verdict: self.verdict(node, outcome, clock, false), at_fault }
+    }
+
+    /// Applies `accept_output`, `output` and `retry`.
+    fn judge(&self, node: NodeId, frame: &Frame, mut outcome: Outcome, clock: Micros) -> Verdict {
+        let spec = self.plan().node(node);
+        if outcome.failure.is_none() {
+            if spec.requires_evidence() && !starts_with_marker(&outcome.stdout) {
+                outcome.failure = Some(failure(REJECTED, Reason::Exit));
+                outcome.stderr.push(Piece::Text(format!(
+                    "output rejected: its first non-blank line is not {EVIDENCE_MARKER}\n"
+                )));
+            } else if let Some(text) = spec.output() {
+                outcome.stdout =
+                    (!text.is_empty()).then(|| Piece::Text(text.into())).into_iter().collect();
+            }
+        }
+        let retry = outcome.failure.is_some()
+            && frame.attempts < spec.attempts()
+            && !is_past(frame.entry.deadline, clock)
+            && self.stopping.is_none();
+        self.verdict(node, outcome, clock, retry)
+    }
+
+    fn verdict(&self, node: NodeId, outcome: Outcome, clock: Micros, retry: bool) -> Verdict {
+        let failure = outcome.failure.map(|failure| Failure {
+            scope: failure.scope.max(self.outline.scope(self.plan(), node)),
+            ..failure
+        });
+        Verdict { failure, stdout: outcome.stdout, stderr: outcome.stderr, clock, retry }
+    }
+}

@@ -1,0 +1,83 @@
+//! How a run comes to its end: by itself, by a kill, or by losing its keeper.
+//!
+//! Invariant: a run ends only when its processes are known to be gone, or are named as survivors.
+
+use super::DEFAULT_GRACE_MS;
+use super::event::{Ending, Reason, RunEvent, Status, Stop, Stopping, Survivor};
+use super::output::Output;
+use super::state::Run;
+use crate::core::record::Stamp;
+
+/// What a shell shows for death by SIGTERM.
+const TERMINATED: u8 = 143;
+
+impl Run {
+    /// The next thing that follows from the run's state and the time.
+    pub(super) fn next_event(&mut self, now: Stamp) -> Option<RunEvent> {
+        if self.stopping.is_some() {
+            return None;
+        }
+        let Some(result) = self.frames.result else { return self.interpret(now) };
+        if !self.has_strays {
+            return Some(self.end(now, Vec::new()));
+        }
+        let timed_out = result.failure.is_some_and(|failure| failure.reason == Reason::Timeout);
+        let why = if timed_out { Stop::TimedOut } else { Stop::Finished };
+        Some(RunEvent::Stopping(Stopping { why, grace_ms: DEFAULT_GRACE_MS }))
+    }
+
+    pub(super) fn next_wakeup(&self) -> Option<u64> {
+        self.frames.next_delay_end().filter(|_| self.stopping.is_none())
+    }
+
+    /// A second kill matters only if it is more urgent than the stop under way.
+    pub(super) fn kill(&self, grace_ms: u64) -> Option<RunEvent> {
+        let adds_something = self.stopping.is_none_or(|stopping| match stopping.why {
+            Stop::Finished => true,
+            Stop::TimedOut | Stop::Killed => grace_ms < stopping.grace_ms,
+            Stop::KeeperLost => false,
+        });
+        adds_something.then_some(RunEvent::Stopping(Stopping { why: Stop::Killed, grace_ms }))
+    }
+
+    pub(super) fn lose_keeper(&self) -> Option<RunEvent> {
+        let stopping = Stopping { why: Stop::KeeperLost, grace_ms: DEFAULT_GRACE_MS };
+        (self.stopping != Some(stopping)).then_some(RunEvent::Stopping(stopping))
+    }
+
+    /// The processes that `why` called to be ended are gone. A later stop may ask for more.
+    pub(super) fn swept(&self, why: Stop, survivors: &[Survivor], now: Stamp) -> Option<RunEvent> {
+        (self.stopping?.why == why).then(|| self.end(now, survivors.to_vec()))
+    }
+
+    fn end(&self, now: Stamp, survivors: Vec<Survivor>) -> RunEvent {
+        let shown = if self.interruption.is_some() { self.last_step } else { self.frames.result };
+        let failure = shown.and_then(|settled| settled.failure);
+        let (status, code, reason) = match (self.interruption, failure) {
+            (Some(Stop::KeeperLost), _) => (Status::Exited, None, Reason::Lost),
+            (Some(_), failure) => {
+                let stopped = failure.filter(|f| f.reason == Reason::Killed && f.code != 0);
+                (Status::Killed, Some(stopped.map_or(TERMINATED, |f| f.code)), Reason::Killed)
+            }
+            (None, Some(failure)) => (Status::Failed, Some(failure.code), failure.reason),
+            (None, None) => (Status::Done, Some(0), Reason::Exit),
+        };
+        let started = self.header.started.at;
+        // A lost keeper may mean a reboot, which the steady clock does not span.
+        let duration_ms = match self.stopping {
+            Some(Stopping { why: Stop::KeeperLost, .. }) => {
+                now.wall_ms.saturating_sub(started.wall_ms)
+            }
+            _ => now.steady_ms.saturating_sub(started.steady_ms),
+        };
+        RunEvent::Ended(Ending {
+            status,
+            code,
+            reason,
+            stdout: shown.map_or(Output::Empty, |settled| settled.stdout),
+            stderr: shown.map_or(Output::Empty, |settled| settled.stderr),
+            duration_ms,
+            survivors,
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! A run in brief: small enough for a row, whatever the size of its plan, and already redacted.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::event::{Ending, Launch, Origin, ProcessId, RequestKey, Setting, Status};
+use super::ledger::{Progress, StepStatus};
+use super::state::Run;
+use crate::bytes::Bytes;
+use crate::core::record::{Caller, Instance, Mark, Seq, Stamp};
+use crate::redact::{Redactor, shorten};
+use crate::template::Artifact;
+use crate::template::plan::{NodeId, ROOT};
+
+/// How many running, and how many failed, steps a summary names.
+const NAMED_STEPS: usize = 10;
+const TITLE_CHARS: usize = 120;
+const SHOWN_VALUES: usize = 32;
+const VALUE_CHARS: usize = 200;
+
+/// What is known of a run from its start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub instance: Instance,
+    pub id: String,
+    pub owner: Caller,
+    pub started: Mark,
+    pub keeper: ProcessId,
+    pub recipe: Option<String>,
+    /// The recipe, template or command, in one short line.
+    pub title: String,
+    /// The start of the caller's values, as a JSON object.
+    pub values: String,
+    pub cwd: Bytes,
+    pub key: Option<RequestKey>,
+    pub output_limit: u64,
+    pub sees_state_dir: bool,
+    /// The plan is one attempt of one command, so its output is its result.
+    pub is_lone_command: bool,
+    pub artifacts: Vec<Artifact>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub header: Arc<Header>,
+    pub last_seq: Seq,
+    pub progress: Progress,
+    pub active: Vec<(NamedStep, Stamp)>,
+    pub failed: Vec<(NamedStep, u8)>,
+    pub dropped: u64,
+    pub stopping: bool,
+    pub ended: Option<(Mark, Ending)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedStep {
+    pub id: String,
+    pub title: String,
+}
+
+impl Header {
+    pub(super) fn new(
+        instance: Instance,
+        started: Mark,
+        launch: &Launch,
+        values: serde_json::Map<String, Value>,
+        redactor: &Redactor,
+    ) -> Self {
+        let root = launch.plan.node(ROOT);
+        let (recipe, title) = match (&launch.origin, root.argv()) {
+            (Origin::Recipe { name, .. }, _) => (Some(name.clone()), name.clone()),
+            (Origin::Template { text, .. }, None) => (None, redactor.text(text).into_owned()),
+            (_, argv) => (None, redactor.command_line(argv.unwrap_or_default())),
+        };
+        let values: serde_json::Map<_, _> = values
+            .into_iter()
+            .take(SHOWN_VALUES)
+            .map(|(name, value)| {
+                (shorten(&name, VALUE_CHARS), preview(redactor.value(&name, value)))
+            })
+            .collect();
+        Self {
+            instance,
+            id: launch.id.clone(),
+            owner: launch.owner.clone(),
+            started,
+            keeper: launch.keeper,
+            recipe,
+            title: shorten(&title, TITLE_CHARS),
+            values: Value::Object(values).to_string(),
+            cwd: launch.cwd.clone(),
+            key: launch.key().cloned(),
+            output_limit: launch.output_limit,
+            sees_state_dir: launch.settings.contains(&Setting::SeesStateDir),
+            is_lone_command: root.argv().is_some()
+                && root.attempts() == 1
+                && root.output().is_none()
+                && !root.requires_evidence(),
+            artifacts: launch.artifacts().cloned().collect(),
+        }
+    }
+}
+
+fn preview(value: Value) -> Value {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    if text.len() <= VALUE_CHARS { value } else { shorten(&text, VALUE_CHARS).into() }
+}
+
+impl Summary {
+    pub fn status(&self) -> Status {
+        self.ending().map_or(Status::Running, |ending| ending.status)
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.ended.as_ref().map(|(_, ending)| ending)
+    }
+}
+
+impl Run {
+    pub fn summary(&self) -> Summary {
+        let active = self.active.values().map(|step| (self.name(step.node), step.since));
+        let failed = self.ledger.failed().filter_map(|node| match self.ledger.step(node).status {
+            StepStatus::Failed(failure) => Some((self.name(node), failure.code)),
+            _ => None,
+        });
+        Summary {
+            header: self.header.clone(),
+            last_seq: self.last_seq,
+            progress: self.ledger.progress(),
+            active: active.take(NAMED_STEPS).collect(),
+            failed: failed.take(NAMED_STEPS).collect(),
+            dropped: self.ledger.dropped,
+            stopping: self.stopping.is_some() && self.ended.is_none(),
+            ended: self.ended.clone(),
+        }
+    }
+
+    /// A step's id, and its label or else its command.
+    pub fn name(&self, node: NodeId) -> NamedStep {
+        let spec = self.plan().node(node);
+        let around = self.outline.lineage(node).filter(|&node| node != ROOT);
+        let around = around.filter_map(|node| self.plan().node(node).label()).next();
+        let command = || spec.argv().map(|argv| self.redactor.command_line(argv));
+        let title = match (spec.label(), around) {
+            (Some(label), _) => self.redactor.text(label).into_owned(),
+            (None, Some(around)) => {
+                format!("{}: {}", self.redactor.text(around), command().unwrap_or("group".into()))
+            }
+            (None, None) => command().unwrap_or("group".into()),
+        };
+        NamedStep { id: self.step_id(node), title: shorten(&title, TITLE_CHARS) }
+    }
+}

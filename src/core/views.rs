@@ -1,0 +1,121 @@
+//! Views: small rows, derived from events, that answer questions without reading history.
+//!
+//! Invariant: a row depends on its own stream's events alone, and a counter is a sum over streams,
+//! so any stream can be taken out of the log together with its share of the views.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Code, Error, Result};
+
+/// Raised whenever a row's key, shape or content changes. Views of another version are rebuilt.
+pub const VERSION: u64 = 1;
+
+/// The first byte of a row's key.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum View {
+    // Every end of a run changes these two, so they lie side by side, in one page.
+    LiveRuns,
+    RunTotals,
+    EndedRuns,
+    RunNames,
+    RunKeys,
+    Runs,
+}
+
+/// The key of a row, or the start that several keys share.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub Vec<u8>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RowChange {
+    Put(Key, Vec<u8>),
+    Remove(Key),
+    /// Changes a counter. A counter at zero has no row.
+    Add(Key, i64),
+}
+
+/// The core's only window on state that is not in memory.
+pub trait Cold {
+    fn row(&self, key: &Key) -> Result<Option<Vec<u8>>>;
+
+    /// Up to `limit` rows whose keys start with `prefix`, the highest key first.
+    fn last_rows(&self, prefix: &Key, limit: usize) -> Result<Vec<Vec<u8>>>;
+}
+
+impl dyn Cold + '_ {
+    pub fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+        self.row(key)?.as_deref().map(decode).transpose()
+    }
+
+    pub fn last<T: DeserializeOwned>(&self, prefix: &Key, limit: usize) -> Result<Vec<T>> {
+        self.last_rows(prefix, limit)?.iter().map(|row| decode(row)).collect()
+    }
+}
+
+impl Key {
+    pub fn of(view: View) -> Self {
+        Self(vec![view as u8])
+    }
+
+    /// Appends a part. No encoded part is the start of another, so prefixes match whole parts.
+    pub fn and(mut self, part: impl Serialize) -> Self {
+        self.0.extend(encode(&part));
+        self
+    }
+
+    /// Appends a number so that keys sort by it.
+    pub fn ordered(mut self, number: u64) -> Self {
+        self.0.extend(number.to_be_bytes());
+        self
+    }
+}
+
+impl RowChange {
+    pub fn put(key: Key, value: impl Serialize) -> Self {
+        Self::Put(key, encode(&value))
+    }
+
+    /// The change that takes this one back.
+    pub fn undone(self) -> Self {
+        match self {
+            Self::Put(key, _) | Self::Remove(key) => Self::Remove(key),
+            Self::Add(key, amount) => Self::Add(key, -amount),
+        }
+    }
+
+    pub fn key(&self) -> &Key {
+        match self {
+            Self::Put(key, _) | Self::Remove(key) | Self::Add(key, _) => key,
+        }
+    }
+
+    /// The row after this change. Only a counter asks for the row before it.
+    pub fn applied(
+        self,
+        before: impl FnOnce(&Key) -> Result<Option<Vec<u8>>>,
+    ) -> Result<(Key, Option<Vec<u8>>)> {
+        match self {
+            Self::Put(key, row) => Ok((key, Some(row))),
+            Self::Remove(key) => Ok((key, None)),
+            Self::Add(key, amount) => {
+                let count = before(&key)?.as_deref().map_or(Ok(0), decode::<i64>)? + amount;
+                Ok((key, (count != 0).then(|| encode(&count))))
+            }
+        }
+    }
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("stored types use nothing that postcard cannot encode")
+}
+
+fn decode<T: DeserializeOwned>(row: &[u8]) -> Result<T> {
+    postcard::from_bytes(row).map_err(|cause| damaged(format!("a row is unreadable ({cause})")))
+}
+
+pub fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::new(Code::CorruptLog, format!("the views are damaged: {what}"))
+        .hint("rebuild them from the log: actorctl replay --rebuild")
+}

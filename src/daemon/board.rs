@@ -1,0 +1,100 @@
+//! The live runs as of the last commit: what connections read and wait on, without the writer.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{mpsc, watch};
+
+use super::engine::Committed;
+use crate::core::record::{Instance, Seq};
+use crate::core::run::{Effect, Summary};
+
+/// Work for the link to a run's keeper.
+#[derive(Debug)]
+pub enum Errand {
+    Effect(Effect),
+    /// Someone is waiting for output.
+    Watch,
+}
+
+pub struct LiveRun {
+    /// Its last value is the run's end.
+    pub summary: watch::Sender<Summary>,
+    /// Ticks when the keeper says that an output file has grown.
+    pub wrote: watch::Sender<()>,
+    errands: mpsc::UnboundedSender<Errand>,
+    /// Until a link takes it. It never holds more than the run has steps in flight.
+    unclaimed: Mutex<Option<mpsc::UnboundedReceiver<Errand>>>,
+}
+
+#[derive(Default)]
+pub struct Board {
+    runs: Mutex<HashMap<Instance, Arc<LiveRun>>>,
+    /// The last event that the board reflects.
+    pub published: watch::Sender<Seq>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl LiveRun {
+    fn new(summary: Summary) -> Arc<Self> {
+        let (errands, unclaimed) = mpsc::unbounded_channel();
+        Arc::new(Self {
+            summary: watch::Sender::new(summary),
+            wrote: watch::Sender::default(),
+            errands,
+            unclaimed: Mutex::new(Some(unclaimed)),
+        })
+    }
+
+    pub fn now(&self) -> Summary {
+        self.summary.borrow().clone()
+    }
+
+    pub fn send(&self, errand: Errand) {
+        // With the link gone the run has ended, and there is nothing left to do.
+        let _ = self.errands.send(errand);
+    }
+
+    /// Only the first caller gets them.
+    pub fn claim_errands(&self) -> Option<mpsc::UnboundedReceiver<Errand>> {
+        lock(&self.unclaimed).take()
+    }
+}
+
+impl Board {
+    pub fn get(&self, instance: Instance) -> Option<Arc<LiveRun>> {
+        lock(&self.runs).get(&instance).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<LiveRun>> {
+        lock(&self.runs).values().cloned().collect()
+    }
+
+    /// Takes the runs and the effects out of a commit.
+    pub fn publish(&self, committed: &mut Committed) {
+        let mut runs = lock(&self.runs);
+        for summary in &committed.runs {
+            runs.entry(summary.header.instance).or_insert_with(|| LiveRun::new(summary.clone()));
+        }
+        // Effects first: the next step matters more than who hears of the last.
+        for (instance, effect) in committed.effects.drain(..) {
+            if let Some(run) = runs.get(&instance) {
+                run.send(Errand::Effect(effect));
+            }
+        }
+        for summary in committed.runs.drain(..) {
+            let instance = summary.header.instance;
+            let run = if summary.ended.is_some() {
+                runs.remove(&instance)
+            } else {
+                runs.get(&instance).cloned()
+            };
+            run.iter().for_each(|run| drop(run.summary.send_replace(summary.clone())));
+        }
+        drop(runs);
+        self.published.send_if_modified(|seq| std::mem::replace(seq, committed.last_seq) != *seq);
+    }
+}

@@ -1,0 +1,154 @@
+//! The link between one live run and its keeper: effects go out as orders, notices come back as
+//! commands.
+
+use std::fs;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::board::{Errand, LiveRun};
+use super::keepers::Keeper;
+use super::stdin::StdinMaker;
+use super::{Daemon, blocking};
+use crate::core::Command;
+use crate::core::record::Instance;
+use crate::core::run::event::{Stop, Stopping};
+use crate::core::run::{Action, Effect, Header, RunCommand};
+use crate::keeper::protocol::{Notice, Order, Start};
+use crate::keeper::purge::end_strays;
+use crate::os::{process, socket};
+
+const MOST_ERRANDS_AT_ONCE: usize = 256;
+
+pub struct Link {
+    daemon: Arc<Daemon>,
+    run: Arc<LiveRun>,
+    header: Arc<Header>,
+    errands: UnboundedReceiver<Errand>,
+    stdin: StdinMaker,
+}
+
+pub fn command(instance: Instance, action: Action) -> Command {
+    Command::Run(RunCommand { instance, action })
+}
+
+impl Link {
+    /// `None` if the run has a link already.
+    pub fn claim(daemon: &Arc<Daemon>, run: Arc<LiveRun>) -> Option<Self> {
+        let header = run.now().header;
+        Some(Self {
+            errands: run.claim_errands()?,
+            stdin: StdinMaker::new(daemon, &header),
+            daemon: daemon.clone(),
+            header,
+            run,
+        })
+    }
+
+    /// Serves the run to its end. With no `keeper`, looks for the one that the log names.
+    pub async fn serve(mut self, keeper: Option<Keeper>) {
+        let _busy = self.daemon.links.subscribe();
+        let keeper = match keeper {
+            Some(keeper) => Some(keeper),
+            None => self.find_keeper().await,
+        };
+        let dismissed = match keeper {
+            Some(keeper) => self.relay(keeper).await,
+            None => None,
+        };
+        match dismissed {
+            Some(keeper) => self.daemon.keepers.take_back(keeper).await,
+            None => self.bury().await,
+        }
+        self.stdin.clear();
+        if self.header.sees_state_dir {
+            // For a script that reads the result's files, and never asks us.
+            let _ = self.daemon.status(self.run.now()).await;
+        }
+    }
+
+    async fn find_keeper(&self) -> Option<Keeper> {
+        let named = Some(self.header.keeper).filter(|&keeper| process::is_alive(keeper))?;
+        let stream = socket::connect(&self.daemon.home.keeper_socket(named.pid)).ok()?;
+        let keeper = Keeper::resume(stream).await.ok()?;
+        (keeper.id == named).then_some(keeper)
+    }
+
+    /// Returns the keeper once the run has ended, or `None` if it is lost before that.
+    async fn relay(&mut self, mut keeper: Keeper) -> Option<Keeper> {
+        let mut errands = Vec::new();
+        loop {
+            tokio::select! {
+                // A dying keeper's last reports must be heard before anything else is tried.
+                biased;
+                notice = keeper.next_notice() => self.hear(notice?),
+                _ = self.errands.recv_many(&mut errands, MOST_ERRANDS_AT_ONCE) => {
+                    let mut orders = Vec::new();
+                    for errand in errands.drain(..) {
+                        match errand {
+                            Errand::Effect(Effect::Dismiss) => return Some(keeper),
+                            Errand::Effect(Effect::Sweep(Stopping { why: Stop::KeeperLost, grace_ms })) => {
+                                self.end_strays(grace_ms).await;
+                            }
+                            errand => orders.extend(self.order(errand).await),
+                        }
+                    }
+                    // A keeper that has died is noticed when its notices end.
+                    let _ = keeper.send(&orders).await;
+                }
+            }
+        }
+    }
+
+    async fn order(&mut self, errand: Errand) -> Option<Order> {
+        Some(match errand {
+            Errand::Watch => Order::Watch,
+            Errand::Effect(Effect::Start { attempt, argv, stdin, budget }) => {
+                Order::Start(Start { attempt, argv, stdin: self.stdin.make(stdin).await, budget })
+            }
+            Errand::Effect(Effect::Forget(attempt)) => Order::Forget(attempt),
+            Errand::Effect(Effect::Sweep(stopping)) => Order::Sweep(stopping),
+            Errand::Effect(Effect::Dismiss) => return None,
+        })
+    }
+
+    fn hear(&self, notice: Notice) {
+        match notice {
+            Notice::StepEnded { attempt, report } => {
+                self.tell(Action::StepReported { attempt, report })
+            }
+            Notice::Swept { why, survivors } => self.tell(Action::Swept { why, survivors }),
+            Notice::Wrote => self.run.wrote.send_replace(()),
+            Notice::Hello(_) | Notice::Idle => {}
+        }
+    }
+
+    /// Records that the keeper is lost, and ends what it left behind.
+    async fn bury(&mut self) {
+        tracing::warn!(run = %self.header.instance, "keeper lost");
+        self.tell(Action::KeeperLost);
+        while let Some(errand) = self.errands.recv().await {
+            match errand {
+                Errand::Effect(Effect::Sweep(Stopping { why: Stop::KeeperLost, grace_ms })) => {
+                    self.end_strays(grace_ms).await;
+                }
+                Errand::Effect(Effect::Dismiss) => break,
+                _ => {}
+            }
+        }
+        let pid = self.header.keeper.pid;
+        if process::Process::read(pid).is_none_or(|holder| holder.is_dead) {
+            let _ = fs::remove_file(self.daemon.home.keeper_socket(pid));
+        }
+    }
+
+    async fn end_strays(&self, grace_ms: u64) {
+        let (instance, keeper) = (self.header.instance, self.header.keeper);
+        let survivors = blocking(move || end_strays(instance, keeper, grace_ms)).await;
+        self.tell(Action::Swept { why: Stop::KeeperLost, survivors });
+    }
+
+    fn tell(&self, action: Action) {
+        self.daemon.writer.tell(command(self.header.instance, action));
+    }
+}

@@ -1,0 +1,172 @@
+//! A run's output as text, as bytes, and as its result.
+
+use std::io::Write;
+
+use super::transcript::{Ending, Transcript};
+use super::{Call, Serve};
+use crate::api::output::{
+    DEFAULT_LINES, FullResult, GetResult, GetTail, OutputPage, ReadOutput, Selection, Tail,
+};
+use crate::api::text::clean::Cleaner;
+use crate::core::run::Summary;
+use crate::core::run::event::Status;
+use crate::core::run::output::Output;
+use crate::daemon::{Daemon, blocking};
+use crate::error::{Context, Result};
+use crate::segment::Segment;
+use crate::store::output::{Files, Outputs};
+
+/// What the default tail shows of each stream, at most.
+const DEFAULT_BUDGET: u64 = 8 << 10;
+const LINE_BUDGET: u64 = 1 << 10;
+const LARGEST_BUDGET: u64 = 8 << 20;
+
+/// A page of output is full at this weight: its inline bytes, and some more for each chunk.
+const PAGE_WEIGHT: u64 = 1 << 20;
+const CHUNK_WEIGHT: u64 = 200;
+
+/// Up to this many events, reading a run's output takes less than handing it to another thread.
+const FEW_EVENTS: u64 = 16;
+
+fn budget(lines: usize) -> u64 {
+    (lines as u64).saturating_mul(LINE_BUDGET).clamp(DEFAULT_BUDGET, LARGEST_BUDGET)
+}
+
+impl Daemon {
+    pub(super) fn with_transcript<T>(
+        &self,
+        run: &Summary,
+        selection: &Selection,
+        read: impl FnOnce(&mut Transcript) -> Result<T>,
+    ) -> Result<T> {
+        let (snapshot, files) = (self.store.read()?, Files::of(&self.home, &run.header));
+        read(&mut Transcript::new(&snapshot, files, &run.header, selection)?)
+    }
+
+    /// The last bytes of all the steps' stdout, and of their stderr.
+    pub(super) fn last_output(&self, run: &Summary, budget: usize) -> Result<[Vec<u8>; 2]> {
+        let [stdout, stderr] = self.with_transcript(run, &Selection::default(), |transcript| {
+            transcript.whole_chars = true;
+            transcript.last(usize::MAX, budget as u64)
+        })?;
+        Ok([text_of(&[stdout])?.into(), text_of(&[stderr])?.into()])
+    }
+
+    fn read_page(&self, run: &Summary, selection: &Selection) -> Result<OutputPage> {
+        self.with_transcript(run, selection, |transcript| {
+            let (mut chunks, mut weight) = (Vec::new(), 0);
+            let more = match selection.lines {
+                Some(lines) => {
+                    chunks.extend(
+                        transcript
+                            .last(lines, budget(lines))?
+                            .into_iter()
+                            .flat_map(|end| end.chunks),
+                    );
+                    false
+                }
+                None => transcript.read(|chunk| {
+                    weight += CHUNK_WEIGHT
+                        + if let Segment::Bytes(bytes) = &chunk.data {
+                            bytes.len() as u64
+                        } else {
+                            0
+                        };
+                    chunks.push(chunk);
+                    Ok(weight < PAGE_WEIGHT)
+                })?,
+            };
+            Ok(OutputPage { chunks, cursor: transcript.cursor.to_string(), more, ended: None })
+        })
+    }
+}
+
+fn text_of(endings: &[Ending]) -> Result<String> {
+    let mut text = Cleaner::new(Vec::new());
+    let written =
+        endings.iter().flat_map(|ending| &ending.chunks).try_for_each(|chunk| text.chunk(chunk));
+    written
+        .and_then(|()| text.finish())
+        .and_then(|()| text.flush())
+        .context("read a step's output")?;
+    Ok(String::from_utf8_lossy(&text.target).into())
+}
+
+impl Serve for GetTail {
+    async fn serve(self, call: Call) -> Result<Tail> {
+        let selection = self.selection;
+        let run = call.find(&selection.run).await?.now();
+        let (lines, budget) = match (selection.lines, &selection.since) {
+            (Some(lines), _) => (lines, budget(lines)),
+            (None, Some(_)) => (usize::MAX, LARGEST_BUDGET),
+            (None, None) => (DEFAULT_LINES, DEFAULT_BUDGET),
+        };
+        blocking(move || {
+            call.daemon.with_transcript(&run, &selection, |transcript| {
+                transcript.whole_chars = true;
+                let endings = transcript.last(lines, budget)?;
+                Ok(Tail {
+                    run: run.header.id.clone(),
+                    status: run.status().into(),
+                    tail: text_of(&endings)?,
+                    cursor: transcript.cursor.to_string(),
+                    skipped_bytes: endings.iter().map(|ending| ending.skipped).sum(),
+                    dropped_bytes: endings.iter().map(|ending| ending.dropped).sum(),
+                })
+            })
+        })
+        .await
+    }
+}
+
+impl Serve for ReadOutput {
+    async fn serve(mut self, call: Call) -> Result<OutputPage> {
+        let mut followed = call.find(&self.selection.run).await?;
+        loop {
+            let run = followed.now();
+            let is_small =
+                run.last_seq - run.header.started.seq < FEW_EVENTS || run.header.is_lone_command;
+            let mut page =
+                if is_small && self.selection.lines.is_none() && self.selection.step.is_none() {
+                    call.daemon.read_page(&run, &self.selection)?
+                } else {
+                    let (daemon, run, selection) =
+                        (call.daemon.clone(), run.clone(), self.selection.clone());
+                    blocking(move || daemon.read_page(&run, &selection)).await?
+                };
+            if run.ended.is_some() && !page.more {
+                page.ended = Some(call.daemon.status(run).await?);
+            }
+            if !self.wait || page.ended.is_some() || !page.chunks.is_empty() {
+                return Ok(page);
+            }
+            self.selection.since = Some(page.cursor);
+            followed.activity().await;
+        }
+    }
+}
+
+impl Serve for GetResult {
+    async fn serve(self, call: Call) -> Result<FullResult> {
+        let run = call.find(&self.run).await?.end().await;
+        let status = call.daemon.status(run.clone()).await?;
+        let (stdout, stderr) = match run.ending() {
+            Some(ending) if ending.status == Status::Done => (ending.stdout, Output::Empty),
+            Some(ending) if ending.status == Status::Failed => (ending.stdout, ending.stderr),
+            _ => (Output::Empty, Output::Empty),
+        };
+        blocking(move || {
+            let daemon = &call.daemon;
+            let outputs = Outputs {
+                snapshot: &daemon.store.read()?,
+                files: &Files::of(&daemon.home, &run.header),
+            };
+            Ok(FullResult {
+                status,
+                stdout: outputs.segments(stdout)?,
+                stderr: outputs.segments(stderr)?,
+            })
+        })
+        .await
+    }
+}

@@ -1,0 +1,119 @@
+//! Waiting for runs, killing them and listing them.
+
+use std::cmp::Reverse;
+
+use tokio::task::JoinSet;
+
+use super::status::Followed;
+use super::{Call, Serve, within};
+use crate::api::run::{GetStatus, GetSteps, Kill, List, Listed, Listing, Steps, Wait, Waited};
+use crate::api::status::{Brief, RunStatus};
+use crate::core::record::Seq;
+use crate::core::run::event::{Status, Stop, Stopping};
+use crate::core::run::{Action, DEFAULT_GRACE_MS, Effect, Summary, rows};
+use crate::core::views::damaged;
+use crate::daemon::board::Errand;
+use crate::daemon::{blocking, link};
+use crate::error::Result;
+use crate::os;
+
+/// How many finished runs a list shows unless asked for all.
+const RECENT: usize = 10;
+
+impl Serve for GetStatus {
+    async fn serve(self, call: Call) -> Result<RunStatus> {
+        let run = call.find(&self.run).await?.now();
+        call.daemon.status(run).await
+    }
+}
+
+impl Serve for Wait {
+    async fn serve(self, call: Call) -> Result<Waited> {
+        let mut runs = call.find_all(&self.runs).await?;
+        let has_news = move |run: &Summary| self.after.is_some_and(|after| run.last_seq > after);
+        let mut waits = JoinSet::new();
+        for mut run in runs.iter().cloned() {
+            waits.spawn(async move {
+                has_news(&run.until(|run| run.ended.is_some() || has_news(run)).await)
+            });
+        }
+        let waited = async {
+            while waits.join_next().await.is_some_and(|news| !self.any && !news.unwrap_or(true)) {}
+        };
+        let ran_out = within(self.timeout_ms, waited).await.is_none();
+
+        let mut statuses = Vec::new();
+        for run in &mut runs {
+            statuses.push(call.daemon.status(run.now()).await?);
+        }
+        let ended = statuses.iter().filter(|run| run.result.is_some()).count();
+        let is_satisfied = ended == statuses.len() || (self.any && ended > 0);
+        Ok(Waited { runs: statuses, timed_out: ran_out && !is_satisfied })
+    }
+}
+
+impl Serve for Kill {
+    async fn serve(self, call: Call) -> Result<RunStatus> {
+        let mut run = call.find(&self.run).await?;
+        call.kill(&mut run, self.grace_ms.unwrap_or(DEFAULT_GRACE_MS)).await?;
+        call.daemon.status(run.end().await).await
+    }
+}
+
+impl Call {
+    /// Returns once the kill is in the log. If it cannot be put there, the signals go out anyway.
+    pub async fn kill(&self, run: &mut Followed, grace_ms: u64) -> Result<()> {
+        let kill = Action::Kill { caller: self.caller.clone(), grace_ms };
+        let asked = self.daemon.writer.ask(link::command(run.now().header.instance, kill)).await;
+        asked.map(drop).map_err(|error| {
+            run.send(Errand::Effect(Effect::Sweep(Stopping { why: Stop::Killed, grace_ms })));
+            error.within("the run is being ended, but that is not recorded yet")
+        })
+    }
+}
+
+impl Serve for List {
+    async fn serve(self, call: Call) -> Result<Listing> {
+        if self.all { blocking(move || list(&call, usize::MAX)).await } else { list(&call, RECENT) }
+    }
+}
+
+fn list(call: &Call, most_ended: usize) -> Result<Listing> {
+    let snapshot = call.daemon.store.read()?;
+    // The store says which runs are live, so that none is listed twice or missed as it ends.
+    let mut live = Vec::new();
+    for instance in rows::live(&snapshot)? {
+        let run =
+            call.daemon.board.get(instance).map(|run| run.now()).filter(|run| run.ended.is_none());
+        live.push(run.map_or_else(|| rows::referenced(&snapshot, instance), Ok)?);
+    }
+    live.retain(|run| call.caller.may_reach(&run.header.owner));
+    live.sort_by_key(|run| Reverse(run.header.started.seq));
+
+    let total = |status| match status {
+        Status::Running => Ok(live.len() as u64),
+        ended => rows::count(&snapshot, &call.caller, ended),
+    };
+    let totals = Status::ALL.into_iter().map(|status| Ok((status.into(), total(status)?)));
+    let ended = rows::ended(&snapshot, &call.caller, most_ended)?;
+    let now = os::now();
+    let listed = |run: &Summary| Listed {
+        brief: Brief::of(run, now),
+        code: run.ending().and_then(|end| end.code),
+    };
+    Ok(Listing {
+        totals: totals.collect::<Result<_>>()?,
+        runs: live.iter().chain(&ended).map(listed).collect(),
+    })
+}
+
+impl Serve for GetSteps {
+    async fn serve(self, call: Call) -> Result<Steps> {
+        let instance = call.find(&self.run).await?.now().header.instance;
+        blocking(move || {
+            let run = call.daemon.store.read()?.fold_run(instance, Seq::MAX, |_, _| {})?;
+            Ok(Steps::of(&run.ok_or_else(|| damaged(format!("run {instance} has no events")))?))
+        })
+        .await
+    }
+}

@@ -1,0 +1,127 @@
+//! The home: one user's daemon, log, runs and recipes, and where each lies in it.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::core::record::Instance;
+use crate::error::{Code, Context, Error, Result};
+use crate::os;
+
+/// The variables that a step finds in its environment.
+pub mod var {
+    pub const HOME: &str = "ACTORCTL_HOME";
+    pub const BIN: &str = "ACTORCTL_BIN";
+    pub const ACTOR: &str = "ACTORCTL_ACTOR";
+    /// The home that [`ACTOR`] belongs to, which a script's own [`HOME`] may differ from.
+    pub const ACTOR_HOME: &str = "ACTORCTL_ACTOR_HOME";
+    /// `INSTANCE.ATTEMPT`: marks a process as a step's, wherever it moves.
+    pub const ATTEMPT: &str = "ACTORCTL_ATTEMPT";
+}
+
+const STICKY: u32 = 0o1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn at(path: impl AsRef<Path>) -> Result<Self> {
+        let path = std::path::absolute(path).context("locate the home")?;
+        Ok(Self(path.components().collect()))
+    }
+
+    pub fn from_env() -> Result<Self> {
+        match std::env::var_os(var::HOME).filter(|path| !path.is_empty()) {
+            Some(path) => Self::at(path),
+            None => Self::at(std::env::home_dir().ok_or_else(no_home)?.join(".actorctl")),
+        }
+    }
+
+    /// Makes sure that the home exists, and that nobody else can look into it.
+    pub fn secure(&self) -> Result<()> {
+        let attempt = format!("use {} as the home", self.0.display());
+        create_private_dir(&self.0).context(&attempt)?;
+        let folder = fs::metadata(&self.0).context(&attempt)?;
+        if folder.uid() != os::user_id() || folder.mode() & STICKY != 0 {
+            return Err(Error::new(Code::Io, format!("cannot {attempt}: other users share it"))
+                .hint(format!("set {} to a folder of your own", var::HOME)));
+        }
+        fs::set_permissions(&self.0, Permissions::from_mode(0o700)).context(&attempt)
+    }
+
+    /// Whether this process descends from a step of one of this home's runs.
+    pub fn contains_this_process(&self) -> bool {
+        std::env::var_os(var::ACTOR_HOME).is_some_and(|home| Path::new(&home) == self.0)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.0.join("config.toml")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("log.redb")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("daemon.sock")
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.0.join("daemon.lock")
+    }
+
+    pub fn diagnostics(&self) -> PathBuf {
+        self.0.join("daemon.log")
+    }
+
+    /// Holds one socket for each keeper, where a new daemon finds it.
+    pub fn keepers(&self) -> PathBuf {
+        self.0.join("keepers")
+    }
+
+    pub fn keeper_socket(&self, pid: u32) -> PathBuf {
+        self.keepers().join(pid.to_string())
+    }
+
+    pub fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
+    pub fn state_dir(&self, instance: Instance) -> PathBuf {
+        self.runs().join(instance.to_string())
+    }
+}
+
+fn no_home() -> Error {
+    Error::new(Code::InvalidConfig, "cannot tell where your home folder is")
+        .hint(format!("set {}", var::HOME))
+}
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Options that open a file for writing, creating it for our eyes only.
+pub fn private_file() -> OpenOptions {
+    let mut options = File::options();
+    options.write(true).create(true).truncate(false).mode(0o600);
+    options
+}
+
+/// Makes the names in a folder durable.
+pub fn sync_dir(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Treats a file that is not there as `None`, and any other failure as one.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,91 @@
+//! One pipe of a step, emptied into its spool.
+
+use std::io::{self, PipeReader, Read};
+use std::time::{Duration, Instant};
+
+use crate::core::run::output::Capture;
+use crate::os;
+use crate::spool::{Sink, Spool};
+
+/// How long output may stay in memory, unseen, in the hope that the step ends and needs no file.
+const HOLD_BACK: Duration = Duration::from_millis(10);
+
+pub const READ_BYTES: usize = 256 << 10;
+
+/// A read of this size means that the writer is ahead of us.
+const FULL_PIPE: usize = 32 << 10;
+const WIDE_PIPE: usize = 1 << 20;
+
+pub struct Drain {
+    /// `None` once every writer has closed it.
+    pipe: Option<PipeReader>,
+    is_wide: bool,
+    sink: Sink,
+    pub spill_at: Option<Instant>,
+    /// After a failed write the pipe is still emptied, so that the step is not left blocked.
+    pub fault: Option<io::Error>,
+}
+
+impl Drain {
+    pub fn new(pipe: PipeReader, spool: Spool) -> Self {
+        Self {
+            pipe: Some(pipe),
+            is_wide: false,
+            sink: Sink::new(spool),
+            spill_at: None,
+            fault: None,
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    /// Reads once, and returns how much there was.
+    pub fn read(&mut self, buffer: &mut [u8], now: Instant) -> usize {
+        let Some(pipe) = &mut self.pipe else { return 0 };
+        let count = match pipe.read(buffer) {
+            Ok(count @ 1..) => count,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return 0,
+            Ok(0) | Err(_) => {
+                self.pipe = None;
+                return 0;
+            }
+        };
+        if count >= FULL_PIPE && !std::mem::replace(&mut self.is_wide, true) {
+            os::widen_pipe(&*pipe, WIDE_PIPE);
+        }
+        self.store(|sink| sink.append(&buffer[..count]));
+        let spill_at = self.spill_at.unwrap_or(now + HOLD_BACK);
+        self.spill_at = self.sink.is_holding_back().then_some(spill_at);
+        count
+    }
+
+    /// Returns whether it was time to.
+    pub fn spill_if_due(&mut self, now: Instant) -> bool {
+        let is_due = self.spill_at.take_if(|at| *at <= now).is_some();
+        if is_due {
+            self.store(Sink::spill);
+        }
+        is_due
+    }
+
+    /// Takes in what the pipe already holds, and makes the output so far durable.
+    pub fn seal(&mut self, buffer: &mut [u8], now: Instant) -> Capture {
+        let mut taken = 0;
+        while taken < WIDE_PIPE
+            && let count @ 1.. = self.read(buffer, now)
+        {
+            taken += count;
+        }
+        self.spill_at = None;
+        self.store(|sink| sink.sync());
+        self.sink.seal()
+    }
+
+    fn store(&mut self, write: impl FnOnce(&mut Sink) -> io::Result<()>) {
+        if self.fault.is_none() {
+            self.fault = write(&mut self.sink).err();
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Every call that is particular to Linux.
+
+mod poller;
+pub mod process;
+pub mod socket;
+pub mod spawn;
+mod watch;
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::{Duration, SystemTime};
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+use nix::time::{ClockId, clock_gettime};
+
+pub use self::poller::{ChildExits, Poller};
+pub use self::watch::Removals;
+use crate::core::record::Stamp;
+
+/// This very binary, even after its file has been replaced or deleted.
+pub const OWN_BINARY: &str = "/proc/self/exe";
+
+pub fn now() -> Stamp {
+    let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let steady = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
+    Stamp { wall_ms: wall.as_millis() as u64, steady_ms: Duration::from(steady).as_millis() as u64 }
+}
+
+pub fn user_id() -> u32 {
+    nix::unistd::geteuid().as_raw()
+}
+
+/// Returns the previous mask.
+pub fn set_umask(mask: u32) -> u32 {
+    umask(Mode::from_bits_truncate(mask)).bits()
+}
+
+pub fn open_files_limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft)
+}
+
+/// Sets the soft limit, as far as the hard one allows.
+pub fn set_open_files_limit(wanted: u64) -> io::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, wanted.min(hard), hard)?)
+}
+
+/// What `ps` and `top` call this process.
+pub fn set_process_name(name: &CStr) -> io::Result<()> {
+    Ok(prctl::set_name(name)?)
+}
+
+/// Leaves the caller behind: its process tree, session, directory, signal mask and descriptors.
+/// Must come before any thread is started or any file opened.
+#[allow(unsafe_code)]
+pub fn detach() -> io::Result<()> {
+    // SAFETY: nothing in this process owns a descriptor above 2 yet.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    nix::unistd::daemon(false, true)?;
+    for signal in [Signal::SIGCHLD, Signal::SIGTERM] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Starts a session, and makes this process the parent of every orphan among its descendants.
+pub fn become_subreaper() -> io::Result<()> {
+    nix::unistd::setsid()?;
+    Ok(prctl::set_child_subreaper(true)?)
+}
+
+/// Calls `on_interrupt`, on a thread of its own, for each SIGINT. Must come before other threads.
+pub fn handle_interrupts(mut on_interrupt: impl FnMut() + Send + 'static) -> io::Result<()> {
+    let interrupts = SigSet::from(Signal::SIGINT);
+    interrupts.thread_block()?;
+    let listen = move || {
+        while interrupts.wait().is_ok() {
+            on_interrupt();
+        }
+    };
+    std::thread::Builder::new().spawn(listen).map(drop)
+}
+
+/// A file that holds `bytes` and lives in memory only.
+pub fn memory_file(bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create(c"stdin", MFdFlags::MFD_CLOEXEC)?);
+    if !bytes.is_empty() {
+        file.write_all(bytes)?;
+        file.rewind()?;
+    }
+    Ok(file)
+}
+
+/// Lets a prolific writer go on for longer between reads. Only a hint.
+pub fn widen_pipe(pipe: impl AsFd, bytes: usize) {
+    let _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(bytes as i32));
+}
+
+/// Starts writing a file out without waiting, so that its final sync is short. Only a hint.
+#[allow(unsafe_code)]
+pub fn start_writeback(file: &File) {
+    // SAFETY: the descriptor is open, and no memory is passed.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}

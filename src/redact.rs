@@ -1,0 +1,158 @@
+//! What views hide: secrets in values and command lines. A command's own output is never touched.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::{Map, Value};
+
+use crate::bytes::Bytes;
+
+pub const REDACTED: &str = "[REDACTED]";
+
+const SECRET_WORDS: &str = "(?:api|access|private)[_-]?key|authorization|cookie|credentials?\
+    |pass(?:word|wd|phrase)|secret|token";
+
+/// A shorter secret would match, and so give away, ordinary words.
+const SHORTEST_SECRET: usize = 4;
+
+/// A command line is for recognising a step, so the rest of a huge word is not even read.
+const WORD_BYTES: usize = 4096;
+const LINE_BYTES: usize = 512;
+
+static SECRET_NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!("(?:{SECRET_WORDS})(?:[_.-]|$)")));
+
+/// What stands before a secret in running text, and then the secret.
+static SECRET_IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+    let name = format!(r"(?:{SECRET_WORDS})(?:[_.-][\w.-]*)?");
+    let assigned = format!(r#"{name}\\?["']?\s*[=:]\s*(?:\\?["'])?(?:(?:bearer|basic|token)\s+)?"#);
+    let flagged = format!(r#"--[\w-]*{name}\s+["']?"#);
+    pattern(&format!(
+        r#"(?<lead>{assigned}|{flagged}|\bbearer\s+)(?u-i:[^ \t\r\n"'&\\])+|(?<user>://[\w.%+-]+:)(?u-i:[^ \t\r\n@/])+(?<at>@)"#
+    ))
+});
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(&format!("(?i-u){source}")).expect("the pattern is a constant")
+}
+
+pub fn is_secret_name(name: &str) -> bool {
+    SECRET_NAME.is_match(name)
+}
+
+/// Hides what looks like a secret, and the values that a run was given under secret names.
+#[derive(Debug, Default)]
+pub struct Redactor {
+    /// Longest first, so that a secret that contains another is hidden whole.
+    secrets: Vec<String>,
+}
+
+impl Redactor {
+    pub fn for_values(values: &Map<String, Value>) -> Self {
+        let mut secrets = Vec::new();
+        for (name, value) in values {
+            collect_secrets(value, is_secret_name(name), &mut secrets);
+        }
+        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Self { secrets }
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut text = Cow::Borrowed(text);
+        for secret in &self.secrets {
+            if text.contains(secret) {
+                text = text.replace(secret, REDACTED).into();
+            }
+        }
+        match SECRET_IN_TEXT.replace_all(&text, "${lead}${user}[REDACTED]${at}") {
+            Cow::Owned(hidden) => hidden.into(),
+            Cow::Borrowed(_) => text,
+        }
+    }
+
+    pub fn value(&self, name: &str, value: Value) -> Value {
+        match value {
+            _ if is_secret_name(name) => REDACTED.into(),
+            Value::String(text) => self.text(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.value("", item)).collect(),
+            Value::Object(fields) => Value::Object(
+                fields
+                    .into_iter()
+                    .map(|(name, value)| {
+                        let value = self.value(&name, value);
+                        (name, value)
+                    })
+                    .collect(),
+            ),
+            other => other,
+        }
+    }
+
+    pub fn argv(&self, argv: &[Bytes]) -> impl Iterator<Item = String> {
+        let before = [None].into_iter().chain(argv.iter().map(Some));
+        argv.iter().zip(before).map(|(word, before)| {
+            if before.is_some_and(|flag| is_secret_flag(flag)) && !word.starts_with(b"-") {
+                REDACTED.into()
+            } else {
+                self.text(&word.lossy()).into_owned()
+            }
+        })
+    }
+
+    /// The start of a command, quoted as a shell would need it.
+    pub fn command_line(&self, argv: &[Bytes]) -> String {
+        let readable =
+            argv.iter().take(LINE_BYTES).take_while(|word| word.len() <= WORD_BYTES).count();
+        let mut words: Vec<_> = self.argv(&argv[..readable]).map(|word| quote(&word)).collect();
+        if readable < argv.len() {
+            words.push("…".into());
+        }
+        words.join(" ")
+    }
+}
+
+fn is_secret_flag(word: &[u8]) -> bool {
+    word.starts_with(b"-")
+        && !word.contains(&b'=')
+        && str::from_utf8(word).is_ok_and(is_secret_name)
+}
+
+fn collect_secrets(value: &Value, is_secret: bool, secrets: &mut Vec<String>) {
+    match value {
+        Value::String(text) if is_secret => secrets.push(text.clone()),
+        Value::Number(number) if is_secret => secrets.push(number.to_string()),
+        Value::Array(items) => {
+            items.iter().for_each(|item| collect_secrets(item, is_secret, secrets))
+        }
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                collect_secrets(value, is_secret || is_secret_name(name), secrets);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A word as it would be typed into a shell.
+pub fn quote(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_[]".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// One line of at most `limit` characters, with nothing in it that a terminal would obey.
+pub fn shorten(text: &str, limit: usize) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty());
+    let mut chars = words.flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
+    let mut line: String = chars.by_ref().take(limit).collect();
+    if chars.next().is_some() {
+        line.pop();
+        line.push('…');
+    }
+    line
+}

@@ -1,0 +1,93 @@
+//! The events and views of one commit, while it is being filled.
+
+use std::collections::HashMap;
+
+use redb::{Table, WriteTransaction};
+
+use super::log::{self, Hash};
+use super::{EVENTS, SPANS, Stored, VIEWS};
+use crate::core::record::{Record, Seq, Stream};
+use crate::core::views::{Cold, Key, RowChange};
+use crate::error::Result;
+
+/// The end of the log, as the one writer remembers it between commits. Void after a failed one.
+#[derive(Debug, Default)]
+pub struct Tip {
+    pub(super) last: Option<(Seq, Stream)>,
+    /// A cache: a stream that is not here is looked up.
+    pub(super) heads: HashMap<Stream, Hash>,
+}
+
+impl Tip {
+    pub fn last_seq(&self) -> Seq {
+        self.last.as_ref().map_or(0, |(seq, _)| *seq)
+    }
+
+    /// For a stream that expects no more events.
+    pub fn forget(&mut self, stream: &Stream) {
+        self.heads.remove(stream);
+    }
+}
+
+pub struct Batch<'a> {
+    events: Table<'a, u64, &'static [u8]>,
+    spans: Table<'a, &'static [u8], ()>,
+    views: Table<'a, &'static [u8], &'static [u8]>,
+    tip: &'a mut Tip,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn new(transaction: &'a WriteTransaction, tip: &'a mut Tip) -> Result<Self> {
+        Ok(Self {
+            events: transaction.open_table(EVENTS).stored()?,
+            spans: transaction.open_table(SPANS).stored()?,
+            views: transaction.open_table(VIEWS).stored()?,
+            tip,
+        })
+    }
+
+    pub fn next_seq(&self) -> Seq {
+        self.tip.last_seq() + 1
+    }
+
+    pub fn append(&mut self, record: &Record) -> Result<()> {
+        let Record { seq, stream, .. } = record;
+        assert!(*seq > self.tip.last_seq(), "sequence numbers only rise");
+        let previous = match self.tip.heads.get(stream) {
+            Some(head) => *head,
+            None => log::head((&self.events, &self.spans), stream)?,
+        };
+        let (hash, stored) = log::seal(record, &previous);
+        self.events.insert(seq, &stored[..]).stored()?;
+        if log::starts_span(self.tip.last.as_ref(), *seq, stream) {
+            self.spans.insert(&log::span_key(stream, *seq)[..], ()).stored()?;
+        }
+        self.tip.heads.insert(stream.clone(), hash);
+        self.tip.last = Some((*seq, stream.clone()));
+        Ok(())
+    }
+
+    pub fn change(&mut self, change: RowChange) -> Result<()> {
+        change_row(&mut self.views, change)
+    }
+}
+
+pub(super) fn change_row(
+    views: &mut Table<&'static [u8], &'static [u8]>,
+    change: RowChange,
+) -> Result<()> {
+    match change.applied(|key| log::row(views, key))? {
+        (key, Some(row)) => views.insert(&key.0[..], &row[..]).stored().map(drop),
+        (key, None) => views.remove(&key.0[..]).stored().map(drop),
+    }
+}
+
+impl Cold for Batch<'_> {
+    fn row(&self, key: &Key) -> Result<Option<Vec<u8>>> {
+        log::row(&self.views, key)
+    }
+
+    fn last_rows(&self, prefix: &Key, limit: usize) -> Result<Vec<Vec<u8>>> {
+        log::last_rows(&self.views, prefix, limit)
+    }
+}
