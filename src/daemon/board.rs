@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::engine::Committed;
 use crate::core::record::{Instance, Seq};
@@ -15,6 +15,8 @@ pub enum Errand {
     Effect(Effect),
     /// Someone is waiting for output.
     Watch,
+    /// Someone is about to read the output, and should see all that has been written.
+    Flush(oneshot::Sender<()>),
 }
 
 pub struct LiveRun {

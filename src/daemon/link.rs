@@ -1,10 +1,12 @@
 //! The link between one live run and its keeper: effects go out as orders, notices come back as
 //! commands.
 
+use std::collections::VecDeque;
 use std::fs;
 use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
 
 use super::board::{Errand, LiveRun};
 use super::keepers::Keeper;
@@ -26,6 +28,7 @@ pub struct Link {
     header: Arc<Header>,
     errands: UnboundedReceiver<Errand>,
     stdin: StdinMaker,
+    flushes: VecDeque<oneshot::Sender<()>>,
 }
 
 pub fn command(instance: Instance, action: Action) -> Command {
@@ -39,6 +42,7 @@ impl Link {
         Some(Self {
             errands: run.claim_errands()?,
             stdin: StdinMaker::new(daemon, &header),
+            flushes: VecDeque::new(),
             daemon: daemon.clone(),
             header,
             run,
@@ -103,6 +107,10 @@ impl Link {
     async fn order(&mut self, errand: Errand) -> Option<Order> {
         Some(match errand {
             Errand::Watch => Order::Watch,
+            Errand::Flush(done) => {
+                self.flushes.push_back(done);
+                Order::Flush
+            }
             Errand::Effect(Effect::Start { attempt, argv, stdin, budget }) => {
                 Order::Start(Start { attempt, argv, stdin: self.stdin.make(stdin).await, budget })
             }
@@ -112,13 +120,14 @@ impl Link {
         })
     }
 
-    fn hear(&self, notice: Notice) {
+    fn hear(&mut self, notice: Notice) {
         match notice {
             Notice::StepEnded { attempt, report } => {
                 self.tell(Action::StepReported { attempt, report })
             }
             Notice::Swept { why, survivors } => self.tell(Action::Swept { why, survivors }),
             Notice::Wrote => self.run.wrote.send_replace(()),
+            Notice::Flushed => drop(self.flushes.pop_front()),
             Notice::Hello(_) | Notice::Idle => {}
         }
     }

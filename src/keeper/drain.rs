@@ -70,17 +70,28 @@ impl Drain {
         is_due
     }
 
-    /// Takes in what the pipe already holds, and makes the output so far durable.
+    /// Puts all that has been written on disk. Returns whether any of it is new there.
+    pub fn flush(&mut self, buffer: &mut [u8], now: Instant) -> bool {
+        (self.catch_up(buffer, now) > 0) | self.spill_if_due(now + HOLD_BACK)
+    }
+
+    /// Describes the output so far, having made it durable.
     pub fn seal(&mut self, buffer: &mut [u8], now: Instant) -> Capture {
+        self.catch_up(buffer, now);
+        self.spill_at = None;
+        self.store(|sink| sink.sync());
+        self.sink.seal()
+    }
+
+    /// Takes in what the pipe holds now, but does not race a writer that goes on.
+    fn catch_up(&mut self, buffer: &mut [u8], now: Instant) -> usize {
         let mut taken = 0;
         while taken < WIDE_PIPE
             && let count @ 1.. = self.read(buffer, now)
         {
             taken += count;
         }
-        self.spill_at = None;
-        self.store(|sink| sink.sync());
-        self.sink.seal()
+        taken
     }
 
     fn store(&mut self, write: impl FnOnce(&mut Sink) -> io::Result<()>) {

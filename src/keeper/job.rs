@@ -147,15 +147,19 @@ impl Job {
         self.is_watched = true;
     }
 
+    pub fn flush(&mut self, buffer: &mut [u8]) {
+        let running = self.steps.values_mut().map(|step| &mut step.drains);
+        for drain in running.chain(self.lingering.values_mut()).flatten() {
+            self.has_written |= drain.flush(buffer, Instant::now());
+        }
+    }
+
     pub fn read(&mut self, token: u64, buffer: &mut [u8]) {
         let (attempt, index) = ((token >> 8) as Attempt, (token & 1) as usize);
         let running = self.steps.get_mut(&attempt).map(|step| &mut step.drains);
         if let Some(drains) = running.or(self.lingering.get_mut(&attempt)) {
             let drain = &mut drains[index];
             self.has_written |= drain.read(buffer, Instant::now()) > 0 && drain.spill_at.is_none();
-        }
-        if self.lingering.get(&attempt).is_some_and(|drains| !drains.iter().any(Drain::is_open)) {
-            self.lingering.remove(&attempt);
         }
     }
 
@@ -189,6 +193,7 @@ impl Job {
         if let Some((why, survivors)) = self.stop.zip(survivors) {
             self.unconfirmed.push(Notice::Swept { why, survivors: name_survivors(&survivors) });
         }
+        self.lingering.retain(|_, drains| drains.iter().any(Drain::is_open));
         for drain in self.steps.values_mut().flat_map(|step| &mut step.drains) {
             self.has_written |= drain.spill_if_due(now);
         }

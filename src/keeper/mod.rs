@@ -150,6 +150,10 @@ impl Keeper {
             (Order::Forget(attempt), Some(job)) => job.forget(attempt),
             (Order::Sweep(stopping), Some(job)) => job.sweep(stopping),
             (Order::Watch, Some(job)) => job.watch(),
+            (Order::Flush, Some(job)) => {
+                job.flush(&mut self.buffer);
+                self.line.iter_mut().for_each(|line| line.queue(&Notice::Flushed));
+            }
             (_, None) => {}
         }
         Ok(())

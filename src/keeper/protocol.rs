@@ -21,6 +21,8 @@ pub enum Order {
     Sweep(Stopping),
     /// Asks for one [`Notice::Wrote`].
     Watch,
+    /// Asks for all that the steps have written to be in their files, then for [`Notice::Flushed`].
+    Flush,
     Dismiss,
 }
 
@@ -68,6 +70,7 @@ pub enum Notice {
     },
     /// An output file has grown since the last such notice.
     Wrote,
+    Flushed,
     /// Dismissed with nothing left behind, and ready for another run.
     Idle,
 }

@@ -95,7 +95,7 @@ fn text_of(endings: &[Ending]) -> Result<String> {
 impl Serve for GetTail {
     async fn serve(self, call: Call) -> Result<Tail> {
         let selection = self.selection;
-        let run = call.find(&selection.run).await?.now();
+        let run = call.find(&selection.run).await?.flushed().await;
         let (lines, budget) = match (selection.lines, &selection.since) {
             (Some(lines), _) => (lines, budget(lines)),
             (None, Some(_)) => (usize::MAX, LARGEST_BUDGET),
@@ -123,7 +123,7 @@ impl Serve for ReadOutput {
     async fn serve(mut self, call: Call) -> Result<OutputPage> {
         let mut followed = call.find(&self.selection.run).await?;
         loop {
-            let run = followed.now();
+            let run = if self.wait { followed.now() } else { followed.flushed().await };
             let is_small =
                 run.last_seq - run.header.started.seq < FEW_EVENTS || run.header.is_lone_command;
             let mut page =

@@ -92,6 +92,7 @@ impl Search {
         timeout_ms: Option<u64>,
     ) -> Result<Option<String>> {
         let mut deadline = std::pin::pin!(within(timeout_ms, std::future::pending::<()>()));
+        followed.flushed().await;
         loop {
             let run = followed.now();
             let (daemon, searched) = (daemon.clone(), run.clone());

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
-use super::Call;
+use super::{Call, within};
 use crate::api::status::RunStatus;
 use crate::api::text::clean::{clean, severed_char, unfinished_char};
 use crate::core::record::Instance;
@@ -23,6 +23,9 @@ const TAIL_BYTES: usize = 4096;
 
 /// How much is read for it. Escapes and redrawn lines may shrink that a good deal.
 const READ_BYTES: usize = 4 * TAIL_BYTES;
+
+/// A keeper that is busy syncing a large output does not hold up a reader for longer than this.
+const FLUSH_PATIENCE_MS: u64 = 500;
 
 const CUT: &str = "\n[…]\n";
 
@@ -65,6 +68,14 @@ impl Followed {
             _ = self.summary.changed() => {}
             _ = self.wrote.changed() => {}
         }
+    }
+
+    /// The run, once all that its steps have written so far can be read.
+    pub async fn flushed(&mut self) -> Summary {
+        let (done, flushed) = oneshot::channel();
+        self.send(Errand::Flush(done));
+        within(Some(FLUSH_PATIENCE_MS), flushed).await;
+        self.now()
     }
 
     pub fn send(&self, errand: Errand) {

@@ -1,0 +1,320 @@
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_actorctl");
+
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Home {
+    pub path: PathBuf,
+    /// The directory that commands run in.
+    pub cwd: PathBuf,
+    scratch: TempDir,
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub bytes: Vec<u8>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Holds every script that passes it, until it is opened or dropped.
+pub struct Gate {
+    path: PathBuf,
+    lock: File,
+}
+
+impl Home {
+    pub fn new() -> Self {
+        Self::named("home")
+    }
+
+    pub fn named(name: &str) -> Self {
+        let scratch = tempfile::Builder::new().prefix("actorctl-").tempdir().unwrap();
+        let cwd = scratch.path().canonicalize().unwrap().join("cwd");
+        fs::create_dir(&cwd).unwrap();
+        Self { path: cwd.with_file_name(name), cwd, scratch }
+    }
+
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"ACTORCTL_") {
+                command.env_remove(name);
+            }
+        }
+        command.env("ACTORCTL_HOME", &self.path).current_dir(&self.cwd).stdin(Stdio::null());
+        command
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(args);
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ran {
+        self.command(args).output().unwrap().into()
+    }
+
+    /// Runs a shell script in which `$A` is the binary.
+    pub fn shell(&self, script: &str) -> Ran {
+        self.program("bash").args(["-c", script]).env("A", BINARY).output().unwrap().into()
+    }
+
+    pub fn background(&self, args: &[&str]) -> Child {
+        self.command(args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, args: &[&str]) -> String {
+        self.run(args).exits(0).stdout
+    }
+
+    /// Whatever the exit code.
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> Value {
+        self.run(&[&["--json"], args].concat()).json()
+    }
+
+    /// The code of the refusal.
+    #[track_caller]
+    pub fn refusal(&self, args: &[&str]) -> String {
+        let error = self.run(&[&["--json"], args].concat()).exits(1).json();
+        error["error"]["code"].as_str().expect("a refusal").into()
+    }
+
+    pub fn template(&self, template: &Value) -> Ran {
+        self.run(&["run", "--as", "it", "-t", &template.to_string()])
+    }
+
+    #[track_caller]
+    pub fn spawn_sh(&self, id: &str, script: &str) -> Value {
+        self.run(&["spawn", "--json", "--as", id, "--", "bash", "-c", script]).exits(0).json()
+    }
+
+    #[track_caller]
+    pub fn await_output(&self, id: &str, pattern: &str) {
+        self.ok(&["wait", id, "--for", pattern, "--timeout", "60s"]);
+    }
+
+    pub fn events(&self, args: &[&str]) -> Vec<Value> {
+        let lines = self.ok(&[&["events"], args].concat());
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// One field of each step.
+    pub fn steps(&self, id: &str, field: &str) -> Value {
+        let steps = self.json(&["inspect", id, "steps"]);
+        steps["steps"].as_array().unwrap().iter().map(|step| step[field].clone()).collect()
+    }
+
+    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        let path = self.path.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    /// A file in the commands' directory, or nothing.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.cwd.join(name)).unwrap_or_default()
+    }
+
+    pub fn gate(&self, name: &str) -> Gate {
+        let path = self.cwd.join(name);
+        let lock = File::create(&path).unwrap();
+        lock.lock().unwrap();
+        Gate { path, lock }
+    }
+
+    pub fn daemon_pid(&self) -> i32 {
+        pid(&self.json(&["daemon", "start"])["pid"])
+    }
+
+    pub fn connect(&self) -> Socket {
+        self.ok(&["daemon", "start"]);
+        Socket(BufReader::new(UnixStream::connect(self.path.join("daemon.sock")).unwrap()))
+    }
+
+    /// The live processes that this home has led to, with their command lines.
+    pub fn processes(&self) -> Vec<(i32, String)> {
+        let marker =
+            format!("ACTORCTL_HOME={}", self.scratch.path().canonicalize().unwrap().display());
+        let pids = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let read = |pid, file| {
+            Some(
+                String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?)
+                    .into_owned(),
+            )
+        };
+        pids.filter(|&pid| {
+            read(pid, "environ").is_some_and(|environment| environment.contains(&marker))
+        })
+        .filter_map(|pid| Some((pid, read(pid, "cmdline")?.replace('\0', " "))))
+        .collect()
+    }
+
+    pub fn pids_of(&self, command: &str) -> Vec<i32> {
+        self.processes()
+            .into_iter()
+            .filter(|(_, line)| line.contains(command))
+            .map(|(pid, _)| pid)
+            .collect()
+    }
+
+    /// The processes of the runs' steps.
+    pub fn jobs(&self) -> Vec<String> {
+        let commands = self.processes().into_iter().map(|(_, command)| command);
+        commands.filter(|command| !command.contains("actorctl __")).collect()
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        let _ = self.command(&["daemon", "stop", "--kill"]).output();
+        let is_clean = !std::thread::panicking() && holds_in_time(|| self.processes().is_empty());
+        let left = self.processes();
+        for (pid, _) in &left {
+            let _ = kill(Pid::from_raw(*pid), Signal::SIGKILL);
+        }
+        assert!(is_clean || std::thread::panicking(), "left behind: {left:?}");
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout: {:.2000}\nstderr: {:.2000}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("not JSON: {}\n{}", self.stdout, self.stderr))
+    }
+
+    #[track_caller]
+    pub fn complains(self, words: &[&str]) -> Self {
+        for word in words {
+            assert!(self.stderr.contains(word), "`{word}` is not in: {}", self.stderr);
+        }
+        self
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+            bytes: output.stdout,
+        }
+    }
+}
+
+impl Gate {
+    /// The command that waits here.
+    pub fn pass(&self) -> String {
+        format!("flock -s {} true", self.path.display())
+    }
+
+    pub fn open(&self) {
+        self.lock.unlock().unwrap();
+    }
+}
+
+pub struct Socket(pub BufReader<UnixStream>);
+
+impl Socket {
+    pub fn send(&mut self, line: impl std::fmt::Display) {
+        self.0.get_mut().write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    pub fn receive(&mut self) -> Value {
+        serde_json::from_str(&read_line(&mut self.0)).unwrap()
+    }
+
+    pub fn call(&mut self, method: &str, params: Value) -> Value {
+        self.send(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
+        self.receive()
+    }
+}
+
+pub fn finish(child: Child) -> Ran {
+    child.wait_with_output().unwrap().into()
+}
+
+pub fn read_line(reader: &mut impl BufRead) -> String {
+    let mut line = String::new();
+    reader.read_line(&mut line).unwrap();
+    line
+}
+
+/// Reads one line of a child's stdout, and no more.
+pub fn next_line(child: &mut Child) -> String {
+    read_line(&mut BufReader::with_capacity(1, child.stdout.as_mut().unwrap()))
+}
+
+fn holds_in_time(mut condition: impl FnMut() -> bool) -> bool {
+    let started = Instant::now();
+    while !condition() {
+        if started.elapsed() > PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
+}
+
+#[track_caller]
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    assert!(holds_in_time(condition), "never happened: {what}");
+}
+
+pub fn pid(value: &Value) -> i32 {
+    value.as_i64().expect("a pid") as i32
+}
+
+pub fn signal(pid: i32, signal: Signal) {
+    kill(Pid::from_raw(pid), signal).unwrap();
+}
+
+pub fn is_alive(pid: i32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// Every regular file below `folder`.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.flat_map(|path| if path.is_file() { vec![path] } else { files_in(&path) }).collect()
+}
+
+pub fn bytes_in(folder: &Path) -> u64 {
+    files_in(folder).iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+/// The most memory that a process has had, in KiB, apart from files that it maps.
+pub fn own_memory(pid: i32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let field = |name| {
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
+    };
+    field("VmHWM:").saturating_sub(field("RssFile:"))
+}
