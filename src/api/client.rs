@@ -166,9 +166,13 @@ impl Client {
         let binary =
             self.binary.clone().map_or_else(std::env::current_exe, Ok).context(&attempt)?;
         let mut warden = Role::Warden.command(&binary, &binary, &self.home);
-        let status =
-            warden.stdin(OwnedFd::from(listener)).stdout(lock).status().context(&attempt)?;
-        if status.success() { Ok(true) } else { Err(self.unavailable("it could not be started")) }
+        let mut warden =
+            warden.stdin(OwnedFd::from(listener)).stdout(lock).spawn().context(&attempt)?;
+        // It forks and returns at once. A caller that ignores SIGCHLD is not told how that went.
+        if warden.wait().is_ok_and(|status| !status.success()) {
+            return Err(self.unavailable("it could not be started"));
+        }
+        Ok(true)
     }
 
     fn unavailable(&self, why: &str) -> Error {

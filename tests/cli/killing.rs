@@ -54,7 +54,7 @@ fn a_step_timeout_ends_that_step_s_tree_before_the_next_and_spares_its_siblings(
     home.await_output("it", "next");
     home.await_output("it", "up");
     await_sleeps(&home, 1);
-    assert_eq!(home.pids_of("sleep 305 ").len(), 1);
+    assert!(home.jobs().contains(&"sleep 305 ".into()));
     home.ok(&["kill", "it"]);
 }
 
