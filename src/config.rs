@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use crate::error::{Code, Context, Error, Result};
 use crate::home::{Home, if_present};
@@ -12,15 +13,21 @@ use crate::limits::Limits;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    recipe_root: Option<PathBuf>,
+    pub recipe_root: Option<PathBuf>,
+    /// Finished runs older than this are pruned.
+    #[serde(deserialize_with = "duration")]
+    pub retention: Option<Duration>,
     pub limits: Limits,
 }
 
 impl Config {
     pub fn read(home: &Home) -> Result<Self> {
-        let path = home.config();
+        Self::read_file(&home.config())
+    }
+
+    pub fn read_file(path: &Path) -> Result<Self> {
         let text =
-            if_present(fs::read_to_string(&path)).context(format!("read {}", path.display()))?;
+            if_present(fs::read_to_string(path)).context(format!("read {}", path.display()))?;
         let Some(text) = text else { return Ok(Self::default()) };
         let text = text.trim_start_matches('\u{feff}');
         toml::from_str(text).map_err(|error| {
@@ -41,4 +48,13 @@ impl Config {
             _ => home.path().join(root),
         }
     }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let duration = humantime::parse_duration(&String::deserialize(deserializer)?).ok();
+    // Zero often means "off" elsewhere. Here it would delete each run as it ends.
+    let duration = duration.filter(|duration| !duration.is_zero()).map(Some);
+    duration.ok_or_else(|| {
+        de::Error::custom("expected a duration such as \"30d\"; to keep all, leave it out")
+    })
 }

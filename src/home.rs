@@ -6,12 +6,15 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use crate::core::record::Instance;
+use crate::core::run::Summary;
 use crate::error::{Code, Context, Error, Result};
 use crate::os;
+use crate::template::Artifact;
 
 /// The variables that a step finds in its environment.
 pub mod var {
     pub const HOME: &str = "ACTORCTL_HOME";
+    pub const SESSION: &str = "ACTORCTL_SESSION";
     pub const BIN: &str = "ACTORCTL_BIN";
     pub const ACTOR: &str = "ACTORCTL_ACTOR";
     /// The home that [`ACTOR`] belongs to, which a script's own [`HOME`] may differ from.
@@ -94,6 +97,45 @@ impl Home {
 
     pub fn state_dir(&self, instance: Instance) -> PathBuf {
         self.runs().join(instance.to_string())
+    }
+
+    pub fn archived(&self) -> PathBuf {
+        self.0.join("archived")
+    }
+
+    /// Holds the artifacts that were saved from pruned runs.
+    pub fn preserved(&self) -> PathBuf {
+        self.0.join("preserved")
+    }
+
+    /// A run's state directory, wherever it is now.
+    pub fn folder_of(&self, run: &Summary) -> PathBuf {
+        match &run.archive {
+            Some(folder) => self.archived().join(folder),
+            None => self.state_dir(run.header.instance),
+        }
+    }
+
+    /// A declared artifact. One in the state directory follows it into an archive or another home.
+    pub fn path_of(&self, run: &Summary, artifact: &Artifact) -> PathBuf {
+        match artifact.path.split_once(&format!("/runs/{}", run.header.instance)) {
+            Some((_, within)) => self.folder_of(run).join(within.trim_start_matches('/')),
+            None => artifact.path.clone().into(),
+        }
+    }
+}
+
+/// Tells a file from another that has taken its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(file: &fs::Metadata) -> Self {
+        Self(file.dev(), file.ino())
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        fs::metadata(path).ok().as_ref().map(Self::of)
     }
 }
 

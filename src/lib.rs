@@ -21,3 +21,4 @@ pub mod segment;
 mod spool;
 pub mod store;
 pub mod template;
+mod tree;

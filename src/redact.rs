@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use regex::Regex;
 use serde_json::{Map, Value};
 
@@ -44,27 +45,36 @@ pub fn is_secret_name(name: &str) -> bool {
 /// Hides what looks like a secret, and the values that a run was given under secret names.
 #[derive(Debug, Default)]
 pub struct Redactor {
-    /// Longest first, so that a secret that contains another is hidden whole.
-    secrets: Vec<String>,
+    secrets: Option<AhoCorasick>,
 }
 
 impl Redactor {
-    pub fn for_values(values: &Map<String, Value>) -> Self {
-        let mut secrets = Vec::new();
+    pub fn new<'a>(values: &Map<String, Value>, more: impl Iterator<Item = &'a str>) -> Self {
+        let mut secrets: Vec<_> = more.map(str::to_owned).collect();
         for (name, value) in values {
             collect_secrets(value, is_secret_name(name), &mut secrets);
         }
         secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self { secrets }
+        // The longest match, so that a secret that contains another is hidden whole.
+        let matcher = || {
+            let matcher = AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .build(&secrets);
+            matcher.expect("the limit on values is far below the matcher's")
+        };
+        Self { secrets: (!secrets.is_empty()).then(matcher) }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::Borrowed(text);
-        for secret in &self.secrets {
-            if text.contains(secret) {
-                text = text.replace(secret, REDACTED).into();
-            }
+        if let Some(secrets) = self.secrets.as_ref().filter(|secrets| secrets.is_match(&*text)) {
+            let mut hidden = String::new();
+            secrets.replace_all_with(&text, &mut hidden, |_, _, hidden| {
+                hidden.push_str(REDACTED);
+                true
+            });
+            text = hidden.into();
         }
         match SECRET_IN_TEXT.replace_all(&text, "${lead}${user}[REDACTED]${at}") {
             Cow::Owned(hidden) => hidden.into(),

@@ -284,7 +284,7 @@ fn defaults_and_types_follow_their_precedence() {
 fn flags_reach_the_plan_only_where_they_matter() {
     let rows = [
         (
-            r#"{"delay":0,"timeout":"{t=}","retry":1,"repeat":"","output":"stdout","recover":"r","template":"x"}"#,
+            r#"{"delay":0,"timeout":"{t=}","retry":1,"repeat":"","output":"stdout","template":"x"}"#,
             "",
             "[x]",
         ),
@@ -298,6 +298,7 @@ fn flags_reach_the_plan_only_where_they_matter() {
             r#"{"t":2}"#,
             "[x]<Label({gone})><TimeoutMs(2000)><Failure(Continue)><RequireEvidence><Output(2)>",
         ),
+        (r#"{"recover":"r","template":"x"}"#, "", "[x]<Recover(1)> else [r]<Failure(Root)>"),
         (
             r#"{"retry":2,"recover":["r","s"],"template":["x"]}"#,
             "",

@@ -5,10 +5,18 @@ use std::os::unix::process::parent_id;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::event::Event;
+use super::run::Steps;
+use super::status::{Brief, RunStatus};
 use crate::core::record::Seq;
 use crate::os::process::Process;
 
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// How a daemon signs its replies.
+pub const SERVER: &str = concat!("actorctl/", env!("CARGO_PKG_VERSION"));
+
+pub fn version() -> &'static str {
+    SERVER.trim_start_matches("actorctl/")
+}
 
 /// Derives the views from the log, running nothing, and compares them with the stored ones.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +25,10 @@ pub struct Replay {
     /// Replace the stored views first.
     #[serde(default)]
     pub rebuild: bool,
+    /// Check only this run's events, and tell its story.
+    pub target: Option<String>,
+    /// Stop after this event, and give the state at that moment.
+    pub until: Option<Seq>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +38,23 @@ pub struct Replayed {
     /// Covers every event.
     pub digest: String,
     pub divergence: Option<Divergence>,
+    /// The target's events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Vec<Event>>,
+    /// The target after the last of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<RunState>,
+    /// With `until` and no target, the runs that were live then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live_runs: Option<Vec<Brief>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunState {
+    #[serde(flatten)]
+    pub status: RunStatus,
+    #[serde(flatten)]
+    pub steps: Steps,
 }
 
 /// The first place at which the store is not what its events say.
@@ -80,7 +109,7 @@ impl DaemonStatus {
         Self {
             running: true,
             pid: Some(std::process::id()),
-            version: Some(VERSION.into()),
+            version: Some(version().into()),
             warden_pid: warden,
             live_runs: Some(live_runs),
         }

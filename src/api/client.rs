@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::Operation;
-use super::admin::GetDaemon;
+use super::admin::{GetDaemon, SERVER};
 use super::rpc::{self, Request, Response, Version};
 use crate::error::{Code, Context, Error, Result};
 use crate::home::{Home, private_file, var};
@@ -29,11 +29,13 @@ pub struct Client {
     connection: Option<BufReader<UnixStream>>,
     /// Cleared by the first reply, so that a waiting client does not undo `daemon stop`.
     may_start_afresh: bool,
+    /// Who signed the last reply.
+    server: Option<String>,
 }
 
 impl Client {
     pub fn new(home: Home, session: Option<String>) -> Self {
-        Self { home, session, binary: None, connection: None, may_start_afresh: true }
+        Self { home, session, binary: None, connection: None, may_start_afresh: true, server: None }
     }
 
     /// For a program other than `actorctl` itself.
@@ -44,6 +46,24 @@ impl Client {
     /// The same caller, on a connection of its own.
     pub fn twin(&self) -> Self {
         Self { binary: self.binary.clone(), ..Self::new(self.home.clone(), self.session.clone()) }
+    }
+
+    /// Says so if the daemon that has been answering is of another version than this client.
+    pub fn version_warning(&self) -> Option<String> {
+        let theirs = self.server.as_deref().filter(|&server| server != SERVER)?;
+        let numbers = |server: &str| -> Vec<u64> {
+            server.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect()
+        };
+        let older = if numbers(theirs) < numbers(SERVER) { "the daemon" } else { "this client" };
+        Some(format!(
+            "the daemon is {theirs} and this client is {SERVER}, so {older} is the older; \
+             upgrade it in place, or stop the daemon and start it from the newer binary"
+        ))
+    }
+
+    /// Whether a daemon has died here, which may have left runs that nobody is serving.
+    pub fn finds_traces_of_a_crash(&self) -> bool {
+        self.home.socket().exists()
     }
 
     pub fn call<O: Operation>(&mut self, request: &O) -> Result<O::Reply> {
@@ -114,7 +134,9 @@ impl Client {
         }
         self.connection = Some(connection);
         self.may_start_afresh = false;
-        match serde_json::from_slice::<Response<O::Reply>>(&line) {
+        let response = serde_json::from_slice::<Response<O::Reply>>(&line);
+        self.server = response.as_ref().ok().map(|response| response.server.to_string());
+        match response {
             Ok(Response { error: Some(fault), .. }) => Err(fault.data),
             Ok(Response { result: Some(reply), .. }) => Ok(Some(reply)),
             _ => Err(Error::new(Code::DaemonUnavailable, "cannot understand the daemon's reply")
@@ -163,9 +185,10 @@ impl Client {
         }
         // Listening from now on: callers queue up until the daemon is ready, and none need poll.
         let listener = os::socket::bind(&self.home.socket()).context(&attempt)?;
-        let binary =
-            self.binary.clone().map_or_else(std::env::current_exe, Ok).context(&attempt)?;
-        let mut warden = Role::Warden.command(&binary, &binary, &self.home);
+        let installed =
+            self.binary.clone().map_or_else(os::installed_binary, Ok).context(&attempt)?;
+        let binary = self.binary.as_deref().unwrap_or(os::OWN_BINARY.as_ref());
+        let mut warden = Role::Warden.command(binary, &installed, &self.home);
         let mut warden =
             warden.stdin(OwnedFd::from(listener)).stdout(lock).spawn().context(&attempt)?;
         // It forks and returns at once. A caller that ignores SIGCHLD is not told how that went.

@@ -1,14 +1,19 @@
 //! Events as users read them: redacted, with steps named and without the bytes of any output.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::status::{Reason, Status, Survivor, timestamp};
 use crate::core::record::{self, Caller, Cause, Instance, Record, Seq};
-use crate::core::run::event::{Attempt, RunEvent, Stop, Verdict};
+use crate::core::retention::RetentionEvent;
+use crate::core::run::event::{Attempt, Carried, RunEvent, Stop, Verdict};
 use crate::core::run::output::Capture;
 use crate::core::run::{NamedStep, Run};
+use crate::error::Result;
 use crate::template::plan::Body as NodeBody;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -44,7 +49,8 @@ pub struct Event {
     pub stream: String,
     #[serde(flatten)]
     pub body: Body,
-    pub run_instance_id: Instance,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_instance_id: Option<Instance>,
     /// `runtime`, `operator` or `session:ID`.
     pub by: String,
 }
@@ -95,6 +101,31 @@ pub enum Body {
         duration_ms: u64,
         survivors: Vec<Survivor>,
     },
+    #[serde(rename = "run.retried")]
+    RunRetried {
+        retry: u32,
+        values: Map<String, Value>,
+        steps: u32,
+        reusable: usize,
+        keeper_pid: u32,
+    },
+    #[serde(rename = "step.reused")]
+    StepReused { step: String, title: String, attempt: Attempt },
+    /// The node will recover from its failure before the retry, and then start again.
+    #[serde(rename = "node.resumed")]
+    NodeResumed { step: String },
+    #[serde(rename = "run.archived")]
+    RunArchived { run: String, folder: String },
+    #[serde(rename = "runs.pruned")]
+    RunsPruned { runs: Vec<Tombstone> },
+}
+
+/// All that is left of a pruned run.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Tombstone {
+    pub run: String,
+    pub run_instance_id: Instance,
+    pub events: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -113,22 +144,72 @@ pub struct Digest {
     pub blake3: Option<String>,
 }
 
-impl Event {
-    /// `run` supplies the names, so any state of it will do.
-    pub fn of(record: &Record, run: &Run) -> Self {
-        let record::Event::Run(event) = &record.event;
-        Self {
-            seq: record.seq,
-            at: timestamp(record.at),
-            stream: format!("run:{}", run.header.id),
-            body: Body::of(event, record, run),
-            run_instance_id: run.header.instance,
-            by: match &record.cause {
-                Cause::Runtime => "runtime".into(),
-                Cause::Caller(Caller::Operator) => "operator".into(),
-                Cause::Caller(Caller::Session(id)) => format!("session:{id}"),
-            },
+/// Turns records into events. It holds the plans that name the steps of the runs that it is in the
+/// middle of, so it must be given each stream's records in order, with none left out.
+#[derive(Default)]
+pub struct Narrator {
+    runs: HashMap<Instance, Run>,
+}
+
+impl Narrator {
+    /// `None` for what `viewer` may not see. `run_so_far` is asked for a run that is met midway.
+    pub fn tell(
+        &mut self,
+        record: &Record,
+        viewer: &Caller,
+        run_so_far: impl FnOnce(Instance) -> Result<Run>,
+    ) -> Result<Option<Event>> {
+        let Some((instance, event)) = record.of_run() else { return Ok(retention(record, viewer)) };
+        self.runs.extend(Run::starting(instance, record.mark(), event).map(|run| (instance, run)));
+        let run = match self.runs.entry(instance) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(run_so_far(instance)?),
+        };
+        let told = viewer.may_reach(&run.header.owner).then(|| {
+            Event::new(
+                record,
+                format!("run:{}", run.header.id),
+                Some(instance),
+                Body::of(event, record, run),
+            )
+        });
+        if matches!(event, RunEvent::Ended(_)) {
+            self.runs.remove(&instance);
         }
+        Ok(told)
+    }
+}
+
+fn retention(record: &Record, viewer: &Caller) -> Option<Event> {
+    let record::Event::Retention(event) = &record.event else { return None };
+    let (instance, body) = match event {
+        RetentionEvent::Archived { run, folder } => {
+            let body = Body::RunArchived { run: run.id.clone(), folder: folder.clone() };
+            viewer.may_reach(&run.owner).then_some((Some(run.instance), body))?
+        }
+        RetentionEvent::Pruned(tombstones) => {
+            let visible = tombstones.iter().filter(|it| viewer.may_reach(&it.run.owner));
+            let runs: Vec<_> = visible
+                .map(|it| Tombstone {
+                    run: it.run.id.clone(),
+                    run_instance_id: it.run.instance,
+                    events: it.events,
+                })
+                .collect();
+            (!runs.is_empty()).then_some((None, Body::RunsPruned { runs }))?
+        }
+    };
+    Some(Event::new(record, "retention".into(), instance, body))
+}
+
+impl Event {
+    fn new(record: &Record, stream: String, run_instance_id: Option<Instance>, body: Body) -> Self {
+        let by = match &record.cause {
+            Cause::Runtime => "runtime".into(),
+            Cause::Caller(Caller::Operator) => "operator".into(),
+            Cause::Caller(Caller::Session(id)) => format!("session:{id}"),
+        };
+        Self { seq: record.seq, at: timestamp(record.at), stream, body, run_instance_id, by }
     }
 }
 
@@ -169,6 +250,22 @@ impl Body {
                 }
                 _ => Self::NodeEnded { step: run.step_id(node), outcome: verdict.into() },
             },
+            RunEvent::Retried(ref retry) => Self::RunRetried {
+                retry: retry.history.retries,
+                values: serde_json::from_str(&run.header.values).unwrap_or_default(),
+                steps: run.ledger.progress().total,
+                reusable: retry
+                    .carried
+                    .iter()
+                    .filter(|(_, it)| matches!(it, Carried::Success(_)))
+                    .count(),
+                keeper_pid: retry.launch.keeper.pid,
+            },
+            RunEvent::StepReused { node, success, .. } => {
+                let NamedStep { id, title } = run.name(node);
+                Self::StepReused { step: id, title, attempt: success.attempt }
+            }
+            RunEvent::Resumed { node, .. } => Self::NodeResumed { step: run.step_id(node) },
             RunEvent::Stopping(stopping) => Self::RunStopping {
                 reason: match stopping.why {
                     Stop::Finished => Reason::Exit,

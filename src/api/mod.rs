@@ -12,6 +12,7 @@ pub mod rpc;
 pub mod run;
 pub mod schema;
 pub mod status;
+pub mod storage;
 pub mod text;
 
 use schemars::JsonSchema;
@@ -29,6 +30,7 @@ macro_rules! operations {
     ($then:ident) => {
         $then! {
             "spawn": $crate::api::run::Spawn => $crate::api::run::Spawned,
+            "retry": $crate::api::run::Retry => $crate::api::run::Spawned,
             "wait": $crate::api::run::Wait => $crate::api::run::Waited,
             "kill": $crate::api::run::Kill => $crate::api::status::RunStatus,
             "status": $crate::api::run::GetStatus => $crate::api::status::RunStatus,
@@ -42,6 +44,11 @@ macro_rules! operations {
             "files": $crate::api::output::GetFiles => $crate::api::output::StateFiles,
             "events": $crate::api::event::ReadEvents => $crate::api::event::EventPage,
             "replay": $crate::api::admin::Replay => $crate::api::admin::Replayed,
+            "archive": $crate::api::storage::Archive => $crate::api::storage::Archived,
+            "prune": $crate::api::storage::Prune => $crate::api::storage::Pruned,
+            "compact": $crate::api::storage::Compact => $crate::api::storage::Compacted,
+            "export": $crate::api::storage::Export => $crate::api::storage::Transferred,
+            "import": $crate::api::storage::Import => $crate::api::storage::Transferred,
             "daemon.status": $crate::api::admin::GetDaemon => $crate::api::admin::DaemonStatus,
             "daemon.stop": $crate::api::admin::StopDaemon => $crate::api::admin::DaemonStatus,
             "recipes.list": $crate::api::recipes::ListRecipes => $crate::api::recipes::Recipes,

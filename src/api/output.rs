@@ -20,8 +20,11 @@ pub struct Selection {
     pub lines: Option<usize>,
     /// Only the steps with this id or label, and those within them.
     pub step: Option<String>,
-    /// Only this attempt.
+    /// Only this attempt, which may be from before a retry.
     pub attempt: Option<Attempt>,
+    /// Leave out what a step's children write after its end.
+    #[serde(default)]
+    pub without_late: bool,
 }
 
 /// The end of the steps' stdout, then the end of their stderr, as text. By default 40 lines of

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::admin::SERVER;
 use crate::error::{Code, Error, Result};
 
 pub const LONGEST_REQUEST: usize = 64 << 20;
@@ -41,6 +42,8 @@ pub struct Response<R> {
     pub result: Option<R>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Fault>,
+    /// `actorctl/VERSION`
+    pub server: Cow<'static, str>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,16 +61,20 @@ pub fn line(message: &impl Serialize) -> Vec<u8> {
 
 pub fn answer(id: Value, outcome: Result<impl Serialize>) -> Vec<u8> {
     match outcome {
-        Ok(result) => {
-            line(&Response { jsonrpc: Version::Two, id, result: Some(result), error: None })
-        }
+        Ok(result) => line(&Response {
+            jsonrpc: Version::Two,
+            id,
+            result: Some(result),
+            error: None,
+            server: SERVER.into(),
+        }),
         Err(error) => fault(id, REFUSED, error),
     }
 }
 
 pub fn fault(id: Value, code: i32, error: Error) -> Vec<u8> {
     let error = Some(Fault { code, message: error.message.clone(), data: error });
-    line(&Response::<()> { jsonrpc: Version::Two, id, result: None, error })
+    line(&Response::<()> { jsonrpc: Version::Two, id, result: None, error, server: SERVER.into() })
 }
 
 pub fn too_long() -> Error {

@@ -76,6 +76,27 @@ pub struct Spawned {
     pub warnings: Vec<String>,
 }
 
+/// Continues a failed, killed or exited run under its own id, reusing the steps that still stand.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    pub run: String,
+    /// The run stays in its own directory, whatever `cwd` says here.
+    pub surroundings: Surroundings,
+    /// A fresh ULID from the client, which makes the request safe to send again.
+    pub request: Option<Instance>,
+    /// In place of those of the same name that the run had.
+    #[serde(default)]
+    pub values: Map<String, Value>,
+    /// A step or group, by id or label, to run again although it succeeded.
+    pub from: Option<String>,
+    /// Read the recipe's files again, instead of their text in the log.
+    #[serde(default)]
+    pub reload: bool,
+    /// In place of the run's own. 0 is none.
+    pub timeout_ms: Option<u64>,
+}
+
 /// Waits until all of the runs have ended, or any of them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -151,6 +172,7 @@ pub struct Step {
     /// Redacted. Empty for a node that `when` skipped.
     pub argv: Vec<String>,
     pub status: StepState,
+    /// How often it has been executed, before a retry too.
     pub attempts: u32,
     pub code: Option<u8>,
     pub reason: Option<Reason>,
@@ -239,7 +261,9 @@ impl Step {
     /// `None` for a group, and for a `recover` step that was never needed.
     fn of(run: &Run, node: NodeId) -> Option<Self> {
         let (spec, step) = (run.plan().node(node), run.ledger.step(node));
-        if !spec.children().is_empty() || (step.attempts == 0 && run.outline.is_recovery(node)) {
+        if !spec.children().is_empty()
+            || (step.status == StepStatus::Pending && run.outline.is_recovery(node))
+        {
             return None;
         }
         let was_killed =
@@ -267,8 +291,8 @@ impl Step {
             code,
             reason,
             duration_ms: code.map(|_| step.duration / 1000),
-            attempt: (step.attempts > 0).then_some(step.last_attempt),
-            reused: false,
+            attempt: (step.last_attempt > 0).then_some(step.last_attempt),
+            reused: step.is_reused,
         })
     }
 }

@@ -46,11 +46,13 @@ pub struct Brief {
     /// The recipe, template or command, in one short line.
     pub title: String,
     pub created_at: String,
-    /// So far, while it runs.
+    /// Since the spawn or the latest retry. So far, while it runs.
     pub duration_ms: u64,
     pub progress: Progress,
     /// It starts nothing more, and its processes are being ended.
     pub stopping: bool,
+    pub retries: u32,
+    pub archived: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -128,12 +130,14 @@ impl Brief {
             run_instance_id: header.instance,
             owner: header.owner.session().map(str::to_owned),
             title: header.title.clone(),
-            created_at: timestamp(header.started.at),
+            created_at: timestamp(header.spawned().at),
             duration_ms: run
                 .ending()
                 .map_or(elapsed(header.started.at, now), |end| end.duration_ms),
             progress: Progress { active, completed, failures, total },
             stopping: run.stopping,
+            retries: header.history.map_or(0, |history| history.retries),
+            archived: run.archive.is_some(),
         }
     }
 }
@@ -151,14 +155,16 @@ impl RunStatus {
             recipe: header.recipe.clone(),
             values: serde_json::from_str(&header.values).unwrap_or_default(),
             cwd: header.cwd.lossy().into(),
-            state_dir: home.state_dir(header.instance).to_string_lossy().into(),
+            state_dir: home.folder_of(run).to_string_lossy().into(),
             keeper_pid: run.ended.is_none().then_some(header.keeper.pid),
             active_steps: active.collect(),
             failed_steps: failed
                 .map(|(NamedStep { id, title }, code)| FailedStep { id, title, code })
                 .collect(),
             dropped_bytes: run.dropped,
-            artifacts: artifacts.map(|it| (it.name.clone(), it.path.clone().into())).collect(),
+            artifacts: artifacts
+                .map(|it| (it.name.clone(), home.path_of(run, it).to_string_lossy().into()))
+                .collect(),
             seq: run.last_seq,
             result: run.ended.as_ref().map(|(end, ending)| RunResult {
                 code: ending.code,

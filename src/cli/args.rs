@@ -28,7 +28,7 @@ pub struct Cli {
     #[arg(
         long,
         global = true,
-        env = "ACTORCTL_SESSION",
+        env = crate::home::var::SESSION,
         value_name = "ID",
         help_heading = "Global options"
     )]
@@ -57,6 +57,15 @@ Examples:
 
 Exits with the run's code. If the terminal closes, the run goes on.")]
     Run(Launch),
+
+    /// Continue a failed, killed or exited run, reusing the steps that succeeded
+    #[command(after_help = "\
+Examples:
+  actorctl retry review && actorctl wait review
+  actorctl retry review merger_model=large   runs again what that value affects
+  actorctl retry release --from build
+  actorctl retry release --reload            after mending the recipe")]
+    Retry(Retry),
 
     /// Wait until runs end, or print something
     #[command(after_help = "\
@@ -123,13 +132,57 @@ Examples:
         follow: bool,
     },
 
-    /// Check the log's hash chains, and that the views follow from it
-    #[command(after_help = "Examples:\n  actorctl replay\n  actorctl replay --rebuild")]
+    /// Check the log and the views, or tell a run's story
+    #[command(after_help = "\
+Examples:
+  actorctl replay
+  actorctl replay --rebuild
+  actorctl replay build              its timeline
+  actorctl replay build --until 57   and its state at that event")]
     Replay {
+        /// One run, instead of the whole log
+        target: Option<String>,
+        /// Stop after this event
+        #[arg(long, value_name = "SEQ")]
+        until: Option<u64>,
         /// Replace the views with ones derived from the log
         #[arg(long)]
         rebuild: bool,
     },
+
+    /// Put a finished run's files aside, and keep it from age-based pruning
+    #[command(after_help = "Example:\n  actorctl archive release")]
+    Archive { run: String },
+
+    /// Delete finished runs: their events and their files
+    #[command(after_help = "\
+Examples:
+  actorctl prune --older-than 30d && actorctl compact
+  actorctl prune review --preserve-artifacts")]
+    Prune {
+        #[arg(value_name = "RUN", required_unless_present = "older_than")]
+        runs: Vec<String>,
+        /// Only runs that ended at least this long ago
+        #[arg(long, value_name = "DUR", value_parser = duration)]
+        older_than: Option<Duration>,
+        /// First copy their declared artifacts to preserved/ in the home
+        #[arg(long)]
+        preserve_artifacts: bool,
+    },
+
+    /// Give the log's free space back to the disk
+    #[command(after_help = "Example:\n  actorctl compact")]
+    Compact,
+
+    /// Write the home's events, outputs and recipes to a new folder
+    #[command(after_help = "Example:\n  actorctl export ~/backup/actorctl")]
+    Export { dir: PathBuf },
+
+    /// Fill a home that has no history from an export
+    #[command(
+        after_help = "Example:\n  ACTORCTL_HOME=~/new-home actorctl import ~/backup/actorctl"
+    )]
+    Import { dir: PathBuf },
 
     /// Start, stop or ask about the daemon
     #[command(
@@ -195,6 +248,26 @@ pub struct Launch {
     /// Make this request only once, however often it is sent
     #[arg(long)]
     pub key: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Retry {
+    pub run: String,
+    /// Values in place of those that the run had
+    #[arg(value_name = "NAME=VALUE")]
+    pub words: Vec<String>,
+    /// The same as a JSON object, or @FILE to read one
+    #[arg(long, value_name = "JSON")]
+    pub values: Option<String>,
+    /// Run this step or group again, by id or label, and all that follows it
+    #[arg(long, value_name = "STEP")]
+    pub from: Option<String>,
+    /// Read the recipe's files again, instead of their text in the log
+    #[arg(long)]
+    pub reload: bool,
+    /// A new limit for the whole run; 0s is none
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Args)]

@@ -78,6 +78,10 @@ impl Console {
         let _ = writeln!(io::stderr(), "{}", clean(line.as_ref().as_bytes()));
     }
 
+    pub fn warn(self, warning: &str) {
+        self.remark(format!("warning: {warning}"));
+    }
+
     pub fn conclude(self, outcome: Exit) -> u8 {
         let error = match outcome {
             Ok(code) => return code,

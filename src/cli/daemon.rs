@@ -33,6 +33,16 @@ impl Shell {
 
     /// Returns once the processes have gone, and with them the lock on the home.
     fn stop(&mut self, live_runs: LiveRuns) -> Result<()> {
+        if self.client.finds_traces_of_a_crash()
+            && self
+                .client
+                .twin()
+                .call_if_running(&GetDaemon {})
+                .is_ok_and(|status| status.is_none())
+        {
+            // If it cannot open its log, it can still be stopped.
+            let _ = self.client.twin().call(&GetDaemon {});
+        }
         let Some(last) = self.client.twin().call_if_running(&StopDaemon { live_runs })? else {
             return Ok(());
         };

@@ -8,22 +8,42 @@ use std::sync::mpsc;
 use serde_json::{Map, Value};
 use tempfile::NamedTempFile;
 
-use super::args::Launch;
+use ulid::Ulid;
+
+use super::args::{self, Launch};
 use super::console::{Abort, Exit};
 use super::{Shell, millis};
+use crate::api::Operation;
 use crate::api::output::{GetResult, Selection, StreamName};
-use crate::api::run::{Kill, Spawn, Spawned, Surroundings, Wait, What};
+use crate::api::run::{Kill, Retry, Spawn, Spawned, Surroundings, Wait, What};
 use crate::api::status::{Reason, RunStatus, Status};
 use crate::api::text::{cautions, headline};
 use crate::config::Config;
+use crate::core::record::Instance;
 use crate::error::{Code, Context, Error, Result};
 use crate::home::Home;
 use crate::os;
 use crate::redact::shorten;
 
+const NEARLY_OVER_MS: u64 = 200;
+
 impl Shell {
     pub(super) fn spawn(&mut self, launch: Launch) -> Exit {
         let (request, _stdin) = request(launch)?;
+        let status = self.start(&request)?.status;
+        self.console.show(&status).map(|()| 0)
+    }
+
+    pub(super) fn retry(&mut self, retry: args::Retry) -> Exit {
+        let request = Retry {
+            values: values(retry.values.as_deref(), retry.words)?,
+            run: self.pin(&retry.run)?,
+            surroundings: Surroundings::of_this_process()?,
+            request: Some(Instance(Ulid::generate())),
+            from: retry.from,
+            reload: retry.reload,
+            timeout_ms: retry.timeout.map(millis),
+        };
         let status = self.start(&request)?.status;
         self.console.show(&status).map(|()| 0)
     }
@@ -36,12 +56,20 @@ impl Shell {
         let run = status.pinned();
         let _ = started.send(run.clone());
 
-        let status = if lone_command && !self.console.json {
-            self.stream(run)?
+        let id = status.brief.run.clone();
+        let (status, missing) = if lone_command && !self.console.json {
+            self.stream(run).inspect_err(|_| self.mention_if_live(&id))?
         } else {
             self.show_progress(vec![status], false, None)?;
             self.result(run)?
         };
+        if missing > 0 && status.dropped_bytes == 0 {
+            let message = format!(
+                "{missing} bytes of the result are missing: their files in {} are gone",
+                status.state_dir
+            );
+            return Err(Error::new(Code::Io, message).into());
+        }
         // A lone command that exits by itself has had its say.
         let ended_plainly =
             status.result.as_ref().is_some_and(|result| result.reason == Reason::Exit);
@@ -54,38 +82,52 @@ impl Shell {
         Ok(status.exit_code())
     }
 
-    fn start(&mut self, request: &Spawn) -> Result<Spawned> {
+    fn start(&mut self, request: &impl Operation<Reply = Spawned>) -> Result<Spawned> {
         let spawned = self.client.call(request)?;
-        spawned
-            .warnings
-            .iter()
-            .for_each(|warning| self.console.remark(format!("warning: {warning}")));
+        spawned.warnings.iter().for_each(|warning| self.console.warn(warning));
         Ok(spawned)
     }
 
-    fn stream(&mut self, run: String) -> Result<RunStatus, Abort> {
-        let console = self.console;
-        let last = self.read_output(Selection { run, ..Selection::default() }, true, |chunks| {
-            chunks.iter().try_for_each(|chunk| console.pass_on(chunk.stream, &chunk.data).map(drop))
-        })?;
-        Ok(last.ended.expect("following stops only at the run's end"))
+    /// Prints the output as it arrives. Returns the last status, and how many bytes were missing.
+    fn stream(&mut self, run: String) -> Result<(RunStatus, u64), Abort> {
+        let (console, mut missing) = (self.console, 0);
+        let last = self.read_output(
+            Selection { run, without_late: true, ..Selection::default() },
+            true,
+            |chunks| {
+                chunks.iter().try_for_each(|chunk| {
+                    console.pass_on(chunk.stream, &chunk.data).map(|bytes| missing += bytes)
+                })
+            },
+        )?;
+        Ok((last.ended.expect("following stops only at the run's end"), missing))
     }
 
-    fn result(&mut self, run: String) -> Result<RunStatus, Abort> {
+    /// The same for the result, once there is one.
+    fn result(&mut self, run: String) -> Result<(RunStatus, u64), Abort> {
         if self.console.json {
             let status =
                 self.client.call(&Wait { runs: vec![run], ..Wait::default() })?.runs.remove(0);
-            return self.console.show(&status).map(|()| status);
+            return self.console.show(&status).map(|()| (status, 0));
         }
-        let result = self.client.call(&GetResult { run })?;
+        let (result, mut missing) = (self.client.call(&GetResult { run })?, 0);
         for (stream, segments) in
             [(StreamName::Stdout, &result.stdout), (StreamName::Stderr, &result.stderr)]
         {
-            segments
-                .iter()
-                .try_for_each(|segment| self.console.pass_on(stream, segment).map(drop))?;
+            for segment in segments {
+                missing += self.console.pass_on(stream, segment)?;
+            }
         }
-        Ok(result.status)
+        Ok((result.status, missing))
+    }
+
+    /// Unlike a command in a shell pipeline, a run does not die with its reader.
+    fn mention_if_live(&mut self, id: &str) {
+        let wait =
+            Wait { runs: vec![id.into()], timeout_ms: Some(NEARLY_OVER_MS), ..Wait::default() };
+        if matches!(self.client.call_if_running(&wait), Ok(Some(waited)) if waited.timed_out) {
+            self.console.remark(format!("actorctl: {id} goes on; to end it: actorctl kill {id}"));
+        }
     }
 
     /// The first Ctrl-C kills the run, and another cuts its grace short. One that comes before the
@@ -113,14 +155,7 @@ fn request(launch: Launch) -> Result<(Spawn, Option<NamedTempFile>)> {
         None if launch.program.is_empty() => What::Recipe(words.next().unwrap_or_default()),
         None => What::Command(launch.program.into_iter().map(Into::into).collect()),
     };
-    let mut values = launch.values.as_deref().map(parse_values).transpose()?.unwrap_or_default();
-    for word in words {
-        let (name, value) = word
-            .split_once('=')
-            .filter(|(name, _)| is_value_name(name))
-            .ok_or_else(|| not_a_value(&word))?;
-        values.insert(name.into(), value.into());
-    }
+    let values = values(launch.values.as_deref(), words)?;
     let (stdin, spooled) = match launch.stdin {
         Some(path) if path.as_os_str() != "-" && is_plain_file(&path) => {
             (Some(fs::canonicalize(&path).context(format_args!("find {}", path.display()))?), None)
@@ -142,6 +177,19 @@ fn request(launch: Launch) -> Result<(Spawn, Option<NamedTempFile>)> {
         ..Spawn::new(what, Surroundings::of_this_process()?)
     };
     Ok((request, spooled))
+}
+
+fn values(
+    json: Option<&str>,
+    words: impl IntoIterator<Item = String>,
+) -> Result<Map<String, Value>> {
+    let mut values = json.map(parse_values).transpose()?.unwrap_or_default();
+    for word in words {
+        let pair = word.split_once('=').filter(|(name, _)| is_value_name(name));
+        let (name, value) = pair.ok_or_else(|| not_a_value(&word))?;
+        values.insert(name.into(), value.into());
+    }
+    Ok(values)
 }
 
 fn is_value_name(name: &str) -> bool {

@@ -11,7 +11,7 @@ use crate::api::text::clean::Cleaner;
 impl Shell {
     pub(super) fn logs(&mut self, logs: Logs) -> Exit {
         let Logs { run, follow, lines, since, raw, step, attempt } = logs;
-        let mut selection = Selection { run, since, lines, step, attempt };
+        let mut selection = Selection { run, since, lines, step, attempt, without_late: false };
         if !follow && !raw {
             return self.tail(selection);
         }
@@ -36,7 +36,9 @@ impl Shell {
         })?;
         text.finish().and_then(|()| text.flush())?;
         if dropped > 0 {
-            console.remark(format!("actorctl: {dropped} bytes were past the limit, and dropped"));
+            console.remark(format!(
+                "actorctl: {dropped} bytes were dropped: past the limit, or their file is gone"
+            ));
         }
         if console.json {
             console.json_lines([serde_json::json!({"cursor": last.cursor})])?;
@@ -60,7 +62,10 @@ impl Shell {
                 &format!("{} earlier bytes not shown: use --lines or --raw\n", tail.skipped_bytes);
         }
         if tail.dropped_bytes > 0 {
-            notes += &format!("{} bytes were past the limit, and dropped\n", tail.dropped_bytes);
+            notes += &format!(
+                "{} bytes were dropped: past the limit, or their file is gone\n",
+                tail.dropped_bytes
+            );
         }
         self.console.remark(format!("{notes}cursor: {}", tail.cursor));
         Ok(0)

@@ -6,6 +6,7 @@ mod daemon;
 mod launch;
 mod logs;
 mod progress;
+mod storage;
 mod wait;
 
 use std::ffi::OsString;
@@ -23,6 +24,7 @@ use crate::api::event::ReadEvents;
 use crate::api::output::{DEFAULT_LINES, GetArtifacts, GetFiles, Selection};
 use crate::api::recipes::{CheckRecipes, ListRecipes, ShowRecipe, Whereabouts};
 use crate::api::run::{GetStatus, GetSteps, Kill, List};
+use crate::api::storage::{Archive, Compact, Export, Import};
 use crate::api::text::Text;
 use crate::error::{Code, Error};
 use crate::home::Home;
@@ -58,7 +60,24 @@ fn usage_error(usage: &clap::Error) -> Error {
 fn execute(cli: Cli) -> Exit {
     let client = Client::new(Home::from_env()?, cli.session.filter(|id| !id.is_empty()));
     let mut shell = Shell { client, console: Console { json: cli.json } };
-    match cli.command {
+    let outcome = perform(&mut shell, cli.command);
+    shell.client.version_warning().iter().for_each(|warning| shell.console.warn(warning));
+    outcome
+}
+
+fn perform(shell: &mut Shell, command: Command) -> Exit {
+    match command {
+        Command::Retry(retry) => shell.retry(retry),
+        Command::Archive { run } => {
+            let run = shell.pin(&run)?;
+            shell.show(&Archive { run })
+        }
+        Command::Prune { runs, older_than, preserve_artifacts } => {
+            shell.prune(&runs, older_than, preserve_artifacts)
+        }
+        Command::Compact => shell.show(&Compact {}),
+        Command::Export { dir } => shell.transfer(&dir, |folder| Export { folder }),
+        Command::Import { dir } => shell.transfer(&dir, |folder| Import { folder }),
         Command::Spawn(launch) => shell.spawn(launch),
         Command::Run(launch) => shell.run(launch),
         Command::Wait(wait) => shell.wait(wait),
@@ -70,8 +89,8 @@ fn execute(cli: Cli) -> Exit {
         }
         Command::Inspect { target, view, lines } => shell.inspect(target, view, lines),
         Command::Events { target, since, follow } => shell.events(target, since, follow),
-        Command::Replay { rebuild } => {
-            let replayed = shell.client.call(&Replay { rebuild })?;
+        Command::Replay { target, until, rebuild } => {
+            let replayed = shell.client.call(&Replay { target, until, rebuild })?;
             shell.console.show(&replayed)?;
             Ok(u8::from(!replayed.ok))
         }

@@ -5,29 +5,57 @@
 //! Invariant: time, ids and exit codes come in as data, and cold state through [`Cold`].
 
 pub mod record;
+pub mod retention;
 pub mod run;
 pub mod views;
 
 use self::record::{Event, Fact, Instance, Record, Seq, Stamp, Stream};
-use self::run::{Effect, RunCommand, Runs};
+use self::retention::RetentionCommand;
+use self::run::{Action, Effect, RunCommand, Runs};
 use self::views::{Cold, RowChange};
 use crate::error::Result;
 
 #[derive(Clone, Debug)]
 pub enum Command {
     Run(RunCommand),
+    Retention(RetentionCommand),
 }
 
 /// What the sender of a command hears once its events are durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
+    Done,
+    /// The run that a start stands for, which an earlier request may have started.
     Run(Instance),
 }
 
 #[derive(Debug)]
 pub struct Decision {
     pub facts: Vec<Fact>,
+    /// Streams to take out of the log after the facts, each with its share of the views.
+    pub erasures: Vec<(Stream, Vec<RowChange>)>,
     pub answer: Answer,
+}
+
+impl Decision {
+    fn new(facts: impl IntoIterator<Item = Fact>, answer: Answer) -> Self {
+        Self { facts: facts.into_iter().collect(), erasures: Vec::new(), answer }
+    }
+}
+
+impl Command {
+    /// Whether it brings new work, which a failing store can simply refuse.
+    pub fn starts_work(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(RunCommand { action: Action::Spawn { .. } | Action::Retry(_), .. })
+        )
+    }
+
+    /// Whether it tells of something that has happened, or will whatever the store does.
+    pub fn must_be_recorded(&self) -> bool {
+        matches!(self, Self::Run(RunCommand { action: Action::During { .. }, .. }))
+    }
 }
 
 /// What applying events asks of the world.
@@ -59,6 +87,7 @@ impl State {
     pub fn decide(&self, command: &Command, moment: Moment) -> Result<Decision> {
         match command {
             Command::Run(command) => self.runs.decide(command, moment),
+            Command::Retention(command) => retention::decide(command, moment.cold),
         }
     }
 
@@ -76,19 +105,15 @@ impl State {
     pub fn apply(&mut self, record: &Record, out: &mut Consequences) {
         match (&record.stream, &record.event) {
             (Stream::Run(instance), Event::Run(event)) => {
-                self.runs.apply(*instance, record.mark(), event, out);
+                self.runs.apply(*instance, record.mark(), event, out)
             }
+            (_, Event::Retention(event)) => retention::apply(event, out),
+            (Stream::Retention, Event::Run(_)) => {}
         }
     }
 
     /// The streams that start-up must replay to get this state back.
     pub fn live_streams(cold: &dyn Cold) -> Result<Vec<Stream>> {
         Ok(run::rows::live(cold)?.into_iter().map(Stream::Run).collect())
-    }
-
-    pub fn is_live(&self, stream: &Stream) -> bool {
-        match stream {
-            Stream::Run(instance) => self.runs.get(*instance).is_some(),
-        }
     }
 }

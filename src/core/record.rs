@@ -11,6 +11,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use ulid::Ulid;
 
+use super::retention::RetentionEvent;
 use super::run::event::RunEvent;
 
 /// A position in the log, from 1.
@@ -37,11 +38,13 @@ pub struct Fact {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Stream {
     Run(Instance),
+    Retention,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Run(RunEvent),
+    Retention(RetentionEvent),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +81,19 @@ pub struct Instance(pub Ulid);
 impl Record {
     pub fn mark(&self) -> Mark {
         Mark { seq: self.seq, at: self.at }
+    }
+
+    pub fn of_run(&self) -> Option<(Instance, &RunEvent)> {
+        match (&self.stream, &self.event) {
+            (Stream::Run(instance), Event::Run(event)) => Some((*instance, event)),
+            _ => None,
+        }
+    }
+}
+
+impl Cause {
+    pub fn of(caller: &Caller) -> Self {
+        Self::Caller(caller.clone())
     }
 }
 

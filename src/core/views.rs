@@ -6,6 +6,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::record::Stream;
 use crate::error::{Code, Error, Result};
 
 /// Raised whenever a row's key, shape or content changes. Views of another version are rebuilt.
@@ -22,6 +23,9 @@ pub enum View {
     RunNames,
     RunKeys,
     Runs,
+    ArchivedRuns,
+    PrunedRuns,
+    LastRetention,
 }
 
 /// The key of a row, or the start that several keys share.
@@ -40,8 +44,19 @@ pub enum RowChange {
 pub trait Cold {
     fn row(&self, key: &Key) -> Result<Option<Vec<u8>>>;
 
-    /// Up to `limit` rows whose keys start with `prefix`, the highest key first.
-    fn last_rows(&self, prefix: &Key, limit: usize) -> Result<Vec<Vec<u8>>>;
+    /// Visits the rows whose keys start with `prefix`, until `visit` returns false.
+    fn scan(&self, prefix: &Key, order: Order, visit: Visit) -> Result<()>;
+
+    /// How many events a stream has, and the hash of its last.
+    fn extent(&self, stream: &Stream) -> Result<(u64, [u8; 32])>;
+}
+
+pub type Visit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<bool>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Rising,
+    Falling,
 }
 
 impl dyn Cold + '_ {
@@ -49,8 +64,23 @@ impl dyn Cold + '_ {
         self.row(key)?.as_deref().map(decode).transpose()
     }
 
+    pub fn each<T: DeserializeOwned>(
+        &self,
+        prefix: &Key,
+        order: Order,
+        mut visit: impl FnMut(T) -> Result<bool>,
+    ) -> Result<()> {
+        self.scan(prefix, order, &mut |row| visit(decode(row)?))
+    }
+
+    /// Up to `limit` rows, the highest key first.
     pub fn last<T: DeserializeOwned>(&self, prefix: &Key, limit: usize) -> Result<Vec<T>> {
-        self.last_rows(prefix, limit)?.iter().map(|row| decode(row)).collect()
+        let mut rows = Vec::new();
+        self.each(prefix, Order::Falling, |row| {
+            rows.push(row);
+            Ok(rows.len() < limit)
+        })?;
+        Ok(rows)
     }
 }
 

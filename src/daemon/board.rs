@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use super::engine::Committed;
+use super::engine::News;
 use crate::core::record::{Instance, Seq};
 use crate::core::run::{Effect, Summary};
 
@@ -34,9 +34,11 @@ pub struct Board {
     runs: Mutex<HashMap<Instance, Arc<LiveRun>>>,
     /// The last event that the board reflects.
     pub published: watch::Sender<Seq>,
+    /// Rings when live runs have been read from the log, and so may lack a link to their keepers.
+    pub recovered: Notify,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -75,28 +77,34 @@ impl Board {
         lock(&self.runs).values().cloned().collect()
     }
 
-    /// Takes the runs and the effects out of a commit.
-    pub fn publish(&self, committed: &mut Committed) {
+    pub fn publish(&self, news: News) {
         let mut runs = lock(&self.runs);
-        for summary in &committed.runs {
+        for summary in &news.runs {
             runs.entry(summary.header.instance).or_insert_with(|| LiveRun::new(summary.clone()));
         }
         // Effects first: the next step matters more than who hears of the last.
-        for (instance, effect) in committed.effects.drain(..) {
+        for (instance, effect) in news.effects {
             if let Some(run) = runs.get(&instance) {
                 run.send(Errand::Effect(effect));
             }
         }
-        for summary in committed.runs.drain(..) {
+        for summary in news.runs {
             let instance = summary.header.instance;
             let run = if summary.ended.is_some() {
                 runs.remove(&instance)
             } else {
                 runs.get(&instance).cloned()
             };
-            run.iter().for_each(|run| drop(run.summary.send_replace(summary.clone())));
+            if let Some(run) = run {
+                run.summary.send_replace(summary);
+            }
         }
         drop(runs);
-        self.published.send_if_modified(|seq| std::mem::replace(seq, committed.last_seq) != *seq);
+        if let Some(last_seq) = news.last_seq {
+            self.published.send_replace(last_seq);
+        }
+        if news.has_recovered {
+            self.recovered.notify_one();
+        }
     }
 }

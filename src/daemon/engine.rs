@@ -1,31 +1,42 @@
-//! The core and the store, joined: decide a batch of commands, and commit once.
+//! The core and the store, joined: decide a batch of commands, commit once, and survive a commit
+//! that fails.
 //!
-//! It has no thread and no clock, so that a simulator can drive the very code that the daemon does.
+//! It has no thread and no clock, so that the simulator drives the very code that the daemon does.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::core::record::{Fact, Instance, Seq, Stamp, Stream};
-use crate::core::run::{Effect, Summary};
+use crate::core::run::{Effect, Summary, rows};
 use crate::core::{Answer, Command, Consequences, Moment, State};
 use crate::error::{Code, Result};
 use crate::store::{Batch, Store, Tip};
 
+/// One commit decides at most this much of its own accord, so that a vast plan keeps nobody waiting.
+const MOST_DECISIONS: usize = 2000;
+
 pub struct Engine {
     store: Arc<Store>,
-    state: State,
-    tip: Tip,
+    /// `None` from a failure until the store has been reopened. A commit that failed may be durable
+    /// all the same, so nothing in memory can be trusted.
+    memory: Option<(State, Tip)>,
+    /// What happened in the world while the store was failing, and is still to be recorded.
+    backlog: Vec<Command>,
+    /// The runs that the world has been told are live.
+    announced: BTreeSet<Instance>,
+    news: News,
 }
 
-/// What a commit has made true, for the world to act on.
+/// What commits have made true, for the world to act on.
 #[derive(Debug, Default)]
-pub struct Committed {
-    /// One for each command, in order.
-    pub answers: Vec<Result<Answer>>,
+pub struct News {
     pub effects: Vec<(Instance, Effect)>,
     /// Each run that has changed, as it is now.
     pub runs: Vec<Summary>,
-    pub last_seq: Seq,
+    /// The last event, if there is a new one or the state has been read anew.
+    pub last_seq: Option<Seq>,
+    /// The state has been read from the log, so it may hold runs that nobody is serving.
+    pub has_recovered: bool,
 }
 
 /// A batch's events, as they are appended and applied.
@@ -37,10 +48,145 @@ struct Appender<'a> {
 }
 
 impl Engine {
-    /// Replays the live streams. All that they still call for comes back as effects to repeat.
-    pub fn recover(store: Arc<Store>) -> Result<(Self, Committed)> {
-        let mut state = State::default();
+    pub fn new(store: Arc<Store>) -> Result<Self> {
+        let mut engine = Self {
+            store,
+            memory: None,
+            backlog: Vec::new(),
+            announced: BTreeSet::new(),
+            news: News::default(),
+        };
+        engine.memory = Some(engine.recover()?);
+        Ok(engine)
+    }
+
+    /// `None` while the store is failing.
+    pub fn state(&self) -> Option<&State> {
+        self.memory.as_ref().map(|(state, _)| state)
+    }
+
+    pub fn has_live_runs(&self) -> bool {
+        !self.announced.is_empty()
+    }
+
+    pub fn take_news(&mut self) -> News {
+        std::mem::take(&mut self.news)
+    }
+
+    /// Commits the commands and whatever else is due, and answers each of them.
+    pub fn execute(&mut self, commands: &[Command], now: Stamp) -> Vec<Result<Answer>> {
+        let admitted = if commands.iter().any(Command::starts_work) {
+            self.store.admit_new_work()
+        } else {
+            Ok(())
+        };
+        let mut refusal = admitted.err();
+        let mut is_first_try = true;
+        loop {
+            let refused = |command: &Command| refusal.clone().filter(|_| command.starts_work());
+            let taken = commands.iter().filter(|command| refused(command).is_none());
+            match self.commit(taken, now) {
+                Ok(answers) => {
+                    let mut answers = answers.into_iter();
+                    let mut answer = |command| refused(command).map(Err).or_else(|| answers.next());
+                    return commands.iter().filter_map(&mut answer).collect();
+                }
+                // Once more, with the reserve's room and without the new work.
+                Err(error) if std::mem::take(&mut is_first_try) => {
+                    self.store.release_reserve();
+                    refusal = Some(error);
+                }
+                Err(error) => {
+                    self.backlog.extend(
+                        commands.iter().filter(|command| command.must_be_recorded()).cloned(),
+                    );
+                    // Readers need the store too.
+                    let _ = self.store.reopen();
+                    return vec![Err(error); commands.len()];
+                }
+            }
+        }
+    }
+
+    /// Does something to the store as a whole, and reads the state from it again.
+    pub fn overhaul<T>(&mut self, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+        if self.memory.take().is_none() {
+            self.store.reopen()?;
+        }
+        let outcome = work(&self.store);
+        if !outcome.as_ref().is_err_and(|error| error.code == Code::Storage) {
+            self.memory = Some(self.recover()?);
+        }
+        outcome
+    }
+
+    /// The next commit reopens the store, and recovers from it.
+    pub fn distrust_memory(&mut self) {
+        self.memory = None;
+    }
+
+    pub fn checkpoint(&mut self) {
+        if self.memory.is_some() && self.store.checkpoint().is_err() {
+            self.memory = None;
+        }
+    }
+
+    fn commit<'a>(
+        &mut self,
+        commands: impl Iterator<Item = &'a Command>,
+        now: Stamp,
+    ) -> Result<Vec<Result<Answer>>> {
+        let was_healthy = self.memory.is_some();
+        let (mut state, mut tip) = match self.memory.take() {
+            Some(memory) => memory,
+            None => self.store.reopen().and_then(|()| self.recover())?,
+        };
+        let mut appender = Appender {
+            state: &mut state,
+            now,
+            consequences: Consequences::default(),
+            touched: BTreeSet::new(),
+        };
+        let written = self.store.write(&mut tip, |batch| {
+            self.backlog
+                .iter()
+                .try_for_each(|command| appender.decide(command, batch).map(drop))?;
+            let answers =
+                commands.map(|command| appender.decide(command, batch)).collect::<Result<_>>()?;
+            for _ in 0..MOST_DECISIONS {
+                let Some(fact) = appender.state.next_decision(now) else { break };
+                appender.append(fact, batch)?;
+            }
+            Ok(answers)
+        });
+        let answers = written.inspect_err(|error| {
+            if was_healthy {
+                tracing::error!(%error, "a commit failed");
+            }
+        })?;
+
+        let Appender { consequences, touched, .. } = appender;
+        self.backlog.clear();
+        self.news.effects.extend(consequences.effects);
+        consequences.ended.into_iter().for_each(|run| self.announce(run));
+        for stream in touched {
+            self.news.last_seq = Some(tip.last_seq());
+            match &stream {
+                Stream::Run(instance) if let Some(run) = state.runs.get(*instance) => {
+                    self.announce(run.summary())
+                }
+                _ => tip.forget(&stream),
+            }
+        }
+        self.memory = Some((state, tip));
+        Ok(answers)
+    }
+
+    /// Replays the live streams. All that they still call for becomes effects to repeat.
+    fn recover(&mut self) -> Result<(State, Tip)> {
+        let store = self.store.clone();
         let snapshot = store.read()?;
+        let mut state = State::default();
         for stream in State::live_streams(&snapshot)? {
             let mut records = Vec::new();
             let read = snapshot.walk(Some(&stream), 0..=Seq::MAX, |record| {
@@ -58,50 +204,31 @@ impl Engine {
                 Err(error) => return Err(error),
             }
         }
-        let tip = snapshot.tip()?;
-        drop(snapshot);
+        let ended_unheard =
+            self.announced.iter().filter(|&&instance| state.runs.get(instance).is_none());
+        let ended_unheard = ended_unheard.map(|&instance| rows::referenced(&snapshot, instance));
+        let (ended_unheard, tip) = (ended_unheard.collect::<Result<Vec<_>>>()?, snapshot.tip()?);
 
-        let mut recovered = Committed { last_seq: tip.last_seq(), ..Committed::default() };
+        for run in ended_unheard {
+            self.news.effects.push((run.header.instance, Effect::Dismiss));
+            self.announce(run);
+        }
         for run in state.runs.iter() {
             let effects = run.outstanding_effects().into_iter();
-            recovered.effects.extend(effects.map(|effect| (run.header.instance, effect)));
-            recovered.runs.push(run.summary());
+            self.news.effects.extend(effects.map(|effect| (run.header.instance, effect)));
+            self.announce(run.summary());
         }
-        Ok((Self { store, state, tip }, recovered))
+        (self.news.last_seq, self.news.has_recovered) = (Some(tip.last_seq()), true);
+        Ok((state, tip))
     }
 
-    pub fn state(&self) -> &State {
-        &self.state
-    }
-
-    /// After an error the engine is ahead of the disk, and must make way for a recovered one.
-    pub fn execute(&mut self, commands: &[Command], now: Stamp) -> Result<Committed> {
-        let mut appender = Appender {
-            state: &mut self.state,
-            now,
-            consequences: Consequences::default(),
-            touched: BTreeSet::new(),
-        };
-        let answers = self.store.write(&mut self.tip, |batch| {
-            let answers = commands.iter().map(|command| appender.decide(command, batch));
-            let answers = answers.collect::<Result<_>>()?;
-            while let Some(fact) = appender.state.next_decision(now) {
-                appender.append(fact, batch)?;
-            }
-            Ok(answers)
-        })?;
-
-        let Appender {
-            consequences: Consequences { effects, ended: mut runs, .. }, touched, ..
-        } = appender;
-        for stream in touched {
-            let Stream::Run(instance) = stream;
-            match self.state.runs.get(instance) {
-                Some(run) => runs.push(run.summary()),
-                None => self.tip.forget(&stream),
-            }
+    fn announce(&mut self, run: Summary) {
+        if run.ended.is_some() {
+            self.announced.remove(&run.header.instance);
+        } else {
+            self.announced.insert(run.header.instance);
         }
-        Ok(Committed { answers, effects, runs, last_seq: self.tip.last_seq() })
+        self.news.runs.push(run);
     }
 }
 
@@ -109,14 +236,17 @@ impl Appender<'_> {
     /// The outer error is the store's, and ends the batch. The inner one is a refusal.
     fn decide(&mut self, command: &Command, batch: &mut Batch) -> Result<Result<Answer>> {
         let moment = Moment { now: self.now, seq: batch.next_seq(), cold: batch };
-        match self.state.decide(command, moment) {
-            Ok(decision) => {
-                decision.facts.into_iter().try_for_each(|fact| self.append(fact, batch))?;
-                Ok(Ok(decision.answer))
-            }
-            Err(error) if error.code == Code::Storage => Err(error),
-            Err(refusal) => Ok(Err(refusal)),
+        let decision = match self.state.decide(command, moment) {
+            Ok(decision) => decision,
+            Err(error) if error.code == Code::Storage => return Err(error),
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        decision.facts.into_iter().try_for_each(|fact| self.append(fact, batch))?;
+        for (stream, rows) in decision.erasures {
+            batch.erase(&stream)?;
+            rows.into_iter().try_for_each(|change| batch.change(change))?;
         }
+        Ok(Ok(decision.answer))
     }
 
     fn append(&mut self, fact: Fact, batch: &mut Batch) -> Result<()> {

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+use super::board::lock;
 use crate::core::run::event::ProcessId;
 use crate::error::{Context, Result};
 use crate::home::Home;
@@ -142,7 +143,7 @@ impl Keepers {
     }
 
     fn spares(&self) -> MutexGuard<'_, Vec<Keeper>> {
-        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.spares)
     }
 
     async fn start(&self) -> io::Result<Keeper> {

@@ -12,10 +12,9 @@ use super::board::{Errand, LiveRun};
 use super::keepers::Keeper;
 use super::stdin::StdinMaker;
 use super::{Daemon, blocking};
-use crate::core::Command;
-use crate::core::record::Instance;
-use crate::core::run::event::{Stop, Stopping};
-use crate::core::run::{Action, Effect, Header, RunCommand};
+use crate::core::record::Cause;
+use crate::core::run::event::{Attempt, Stop, Stopping};
+use crate::core::run::{Effect, Happening, Header};
 use crate::keeper::protocol::{Notice, Order, Start};
 use crate::keeper::purge::end_strays;
 use crate::os::{process, socket};
@@ -29,10 +28,9 @@ pub struct Link {
     errands: UnboundedReceiver<Errand>,
     stdin: StdinMaker,
     flushes: VecDeque<oneshot::Sender<()>>,
-}
-
-pub fn command(instance: Instance, action: Action) -> Command {
-    Command::Run(RunCommand { instance, action })
+    /// The store failed before this attempt's stdin was read. Its recovery orders the attempt
+    /// again, and no later one may overtake it.
+    stalled: Option<Attempt>,
 }
 
 impl Link {
@@ -43,6 +41,7 @@ impl Link {
             errands: run.claim_errands()?,
             stdin: StdinMaker::new(daemon, &header),
             flushes: VecDeque::new(),
+            stalled: None,
             daemon: daemon.clone(),
             header,
             run,
@@ -52,6 +51,7 @@ impl Link {
     /// Serves the run to its end. With no `keeper`, looks for the one that the log names.
     pub async fn serve(mut self, keeper: Option<Keeper>) {
         let _busy = self.daemon.links.subscribe();
+        self.daemon.remove_result_files(&self.header);
         let keeper = match keeper {
             Some(keeper) => Some(keeper),
             None => self.find_keeper().await,
@@ -112,7 +112,15 @@ impl Link {
                 Order::Flush
             }
             Errand::Effect(Effect::Start { attempt, argv, stdin, budget }) => {
-                Order::Start(Start { attempt, argv, stdin: self.stdin.make(stdin).await, budget })
+                if self.stalled.is_some_and(|stalled| attempt > stalled) {
+                    return None;
+                }
+                let stdin = self.stdin.make(stdin).await;
+                self.stalled = stdin.is_none().then_some(attempt);
+                if stdin.is_none() {
+                    self.daemon.writer.recover();
+                }
+                Order::Start(Start { attempt, argv, stdin: stdin?, budget })
             }
             Errand::Effect(Effect::Forget(attempt)) => Order::Forget(attempt),
             Errand::Effect(Effect::Sweep(stopping)) => Order::Sweep(stopping),
@@ -123,9 +131,9 @@ impl Link {
     fn hear(&mut self, notice: Notice) {
         match notice {
             Notice::StepEnded { attempt, report } => {
-                self.tell(Action::StepReported { attempt, report })
+                self.tell(Happening::StepReported { attempt, report: report.into() })
             }
-            Notice::Swept { why, survivors } => self.tell(Action::Swept { why, survivors }),
+            Notice::Swept { why, survivors } => self.tell(Happening::Swept { why, survivors }),
             Notice::Wrote => self.run.wrote.send_replace(()),
             Notice::Flushed => drop(self.flushes.pop_front()),
             Notice::Hello(_) | Notice::Idle => {}
@@ -135,7 +143,7 @@ impl Link {
     /// Records that the keeper is lost, and ends what it left behind.
     async fn bury(&mut self) {
         tracing::warn!(run = %self.header.instance, "keeper lost");
-        self.tell(Action::KeeperLost);
+        self.tell(Happening::KeeperLost);
         while let Some(errand) = self.errands.recv().await {
             match errand {
                 Errand::Effect(Effect::Sweep(Stopping { why: Stop::KeeperLost, grace_ms })) => {
@@ -153,11 +161,12 @@ impl Link {
 
     async fn end_strays(&self, grace_ms: u64) {
         let (instance, keeper) = (self.header.instance, self.header.keeper);
-        let survivors = blocking(move || end_strays(instance, keeper, grace_ms)).await;
-        self.tell(Action::Swept { why: Stop::KeeperLost, survivors });
+        let home = self.daemon.home.clone();
+        let survivors = blocking(move || end_strays(&home, instance, keeper, grace_ms)).await;
+        self.tell(Happening::Swept { why: Stop::KeeperLost, survivors });
     }
 
-    fn tell(&self, action: Action) {
-        self.daemon.writer.tell(command(self.header.instance, action));
+    fn tell(&self, happening: Happening) {
+        self.daemon.writer.tell(happening.to(&self.header, Cause::Runtime));
     }
 }

@@ -7,52 +7,48 @@ mod board;
 mod connection;
 mod diagnostics;
 pub mod engine;
+mod housekeeping;
 mod keepers;
 mod link;
 mod ops;
+mod refusal;
 mod stdin;
 pub mod warden;
+mod watch_home;
 mod writer;
 
 use std::collections::HashSet;
-use std::fs::{self, Metadata};
-use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use tokio::net::UnixListener;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use self::board::Board;
-use self::connection::{Request, Responder};
 use self::keepers::{Keeper, Keepers};
 use self::link::Link;
-use self::writer::{Chore, Writer};
-use crate::api::admin::{DaemonStatus, StopDaemon, VERSION};
-use crate::api::{Operation, rpc};
-use crate::core::run::Action;
-use crate::error::{Code, Error, Result};
-use crate::home::Home;
-use crate::os::{self, Removals, process};
+use self::watch_home::Installation;
+use self::writer::Writer;
+use crate::api::admin::version;
+use crate::core::record::Cause;
+use crate::core::run::Happening;
+use crate::error::Result;
+use crate::home::{FileId, Home};
+use crate::os::{self, process};
 use crate::store::Store;
 
 /// How long a daemon that is stopping lets clients collect their last replies.
 const LAST_CALL: Duration = Duration::from_millis(250);
 
-/// How long `rm -r` is given to finish before we look at what it has left.
-const REMOVAL_SETTLES: Duration = Duration::from_millis(100);
-
-/// How long a daemon that cannot open its store explains that to callers before it exits.
-const REFUSING: Duration = Duration::from_millis(500);
-
 /// What the daemon's exit code asks of the warden. Any other is a failure, to be retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Farewell {
-    Stop = 0,
+    // Not 0, which any program that was put in the binary's place might exit with.
+    Stop = 74,
     Restart = 75,
 }
 
@@ -67,18 +63,22 @@ struct Daemon {
     farewell: watch::Sender<Option<Farewell>>,
     /// Each link holds a receiver, so this closes when the last of them is done.
     links: watch::Sender<()>,
+    /// Held while a run's files are moved, removed, copied or taken back into use, together with
+    /// the commit that says so.
+    housekeeping: tokio::sync::Mutex<()>,
+    /// Held while a result's file is checked against its run, and put in place or removed.
+    result_files: std::sync::Mutex<()>,
+    config_changed: Notify,
 }
-
-/// Tells a file from another that has taken its name.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct FileId(u64, u64);
 
 /// Its stdin is the listening socket.
 pub fn serve(home: Home, installed: PathBuf) -> io::Result<Farewell> {
     os::set_process_name(c"actorctl-daemon")?;
     os::set_open_files_limit(u64::MAX)?;
+    os::survive_file_size_limit()?;
     diagnostics::start(&home);
-    tracing::info!(pid = std::process::id(), version = VERSION, "starting");
+    tracing::info!(pid = std::process::id(), version = version(), "starting");
+    let (socket, socket_id) = (home.socket(), FileId::at(&home.socket()));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let listener =
@@ -87,9 +87,16 @@ pub fn serve(home: Home, installed: PathBuf) -> io::Result<Farewell> {
         let listener = UnixListener::from_std(listener)?;
         match Daemon::open(home, installed) {
             Ok(daemon) => Ok(daemon.serve(listener).await),
-            Err(error) => refuse(listener, error).await,
+            Err(error) => refusal::serve(listener, error).await,
         }
     });
+    // That the socket is gone tells a waiting client that this was no crash.
+    if matches!(outcome, Ok(Farewell::Stop))
+        && socket_id.is_some()
+        && FileId::at(&socket) == socket_id
+    {
+        let _ = fs::remove_file(socket);
+    }
     // Exit with the clients' connections open: their end tells them that the daemon is gone.
     std::mem::forget(runtime);
     outcome.inspect_err(|error| tracing::error!(%error, "cannot serve"))
@@ -100,10 +107,9 @@ impl Daemon {
         let store = Arc::new(Store::open(&home.log())?);
         let board = Arc::new(Board::default());
         // Before any decision, so that no step is ordered from a keeper that a reboot has taken.
-        let writer = Writer::start(store.clone(), board.clone(), |board| {
-            let runs = board.all().into_iter().map(|run| run.now().header);
-            let lost = runs.filter(|run| !process::is_this_boot(run.keeper));
-            lost.map(|run| link::command(run.instance, Action::KeeperLost)).collect()
+        let writer = Writer::start(store.clone(), board.clone(), |state| {
+            let lost = state.runs.iter().filter(|run| !process::is_this_boot(run.header.keeper));
+            lost.map(|run| Happening::Reboot.to(&run.header, Cause::Runtime)).collect()
         })?;
         Ok(Arc::new(Self {
             keepers: Keepers::new(home.clone(), installed.clone()),
@@ -114,20 +120,30 @@ impl Daemon {
             writer,
             farewell: watch::Sender::default(),
             links: watch::Sender::default(),
+            housekeeping: Default::default(),
+            result_files: Default::default(),
+            config_changed: Notify::new(),
         }))
     }
 
     async fn serve(self: Arc<Self>, listener: UnixListener) -> Farewell {
         self.dismiss_unnamed_keepers();
         tokio::spawn(self.clone().watch_home());
+        tokio::spawn(self.clone().keep_house());
+        let binary = Installation::at(&self.installed);
         let clients = watch::Sender::new(());
         let mut farewells = self.farewell.subscribe();
         let farewell = loop {
             tokio::select! {
                 biased;
-                () = self.writer.recovered.notified() => self.link_runs(),
+                () = self.board.recovered.notified() => self.resume_work(),
                 Ok(()) = farewells.changed() => break farewells.borrow().unwrap_or(Farewell::Stop),
                 stream = accept(&listener) => {
+                    // The caller finds its connection closed, and asks the new daemon.
+                    if binary.is_replaced(&self.installed) {
+                        self.leave(Farewell::Restart, false).await;
+                        continue;
+                    }
                     let (client, caller) = (clients.subscribe(), ops::Connected::new(self.clone()));
                     tokio::spawn(async move {
                         connection::serve(stream, caller).await;
@@ -151,10 +167,13 @@ impl Daemon {
         farewell
     }
 
-    fn link_runs(self: &Arc<Self>) {
+    fn resume_work(self: &Arc<Self>) {
         for link in self.board.all().into_iter().filter_map(|run| Link::claim(self, run)) {
             tokio::spawn(link.serve(None));
         }
+        // A crash or a failed commit may also have come between an event and its work on files.
+        let daemon = self.clone();
+        tokio::spawn(async move { drop(daemon.begin_housekeeping().await) });
     }
 
     /// A crash can leave a keeper whose spawn was never committed, or whose run has ended.
@@ -181,31 +200,14 @@ impl Daemon {
         }
     }
 
-    /// Ends the daemon when its home is deleted. The keepers then end their runs.
-    async fn watch_home(self: Arc<Self>) {
-        let home = self.home.clone();
-        match blocking(move || await_removal(&home)).await {
-            Ok(farewell) => {
-                let _ = self.writer.chore(Chore::Close).await;
-                self.farewell.send_replace(Some(farewell));
-            }
-            Err(error) => tracing::warn!(%error, "cannot watch the home"),
+    /// Stops taking work, and has the daemon exit. Returns false, and does neither, if
+    /// `spare_live_runs` and there are any.
+    async fn leave(&self, farewell: Farewell, spare_live_runs: bool) -> bool {
+        let is_closed = self.writer.close(spare_live_runs).await;
+        if is_closed {
+            self.farewell.send_replace(Some(farewell));
         }
-    }
-}
-
-/// Without its log there is no home. A socket is something that the warden can make again.
-fn await_removal(home: &Home) -> io::Result<Farewell> {
-    let vital = [(home.log(), Farewell::Stop), (home.socket(), Farewell::Restart)];
-    let vital = vital.map(|(path, farewell)| (FileId::at(&path), path, farewell));
-    let removals = Removals::from_folder(home.path());
-    loop {
-        let mut gone = vital.iter().filter(|(id, path, _)| id.is_none() || FileId::at(path) != *id);
-        if let Some((.., farewell)) = gone.next() {
-            return Ok(*farewell);
-        }
-        removals.as_ref().map_err(io::Error::kind)?.wait()?;
-        std::thread::sleep(REMOVAL_SETTLES);
+        is_closed
     }
 }
 
@@ -229,50 +231,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
         .expect("a panic aborts, and the runtime is never dropped")
 }
 
-/// Answers every request with the reason that there is no daemon to speak of.
-struct Refusal {
-    error: Error,
-    stop: watch::Sender<bool>,
-}
-
-impl Responder for Refusal {
-    async fn respond(self: Arc<Self>, request: Request) -> Vec<u8> {
-        if request.method != StopDaemon::METHOD {
-            return rpc::answer(request.id, Err::<(), _>(self.error.clone()));
-        }
-        self.stop.send_replace(true);
-        rpc::answer(request.id, Ok(DaemonStatus::of_this_process(0)))
-    }
-}
-
-async fn refuse(listener: UnixListener, error: Error) -> io::Result<Farewell> {
-    tracing::error!(%error, "cannot open the log");
-    let refusal = Arc::new(Refusal { error, stop: watch::Sender::default() });
-    let _ = timeout(REFUSING, async {
-        loop {
-            tokio::spawn(connection::serve(accept(&listener).await, refusal.clone()));
-        }
-    })
-    .await;
-    // A disk may heal, and runs may be waiting for it. Anything else needs a person.
-    if refusal.error.code == Code::Storage && !*refusal.stop.borrow() {
-        return Err(io::Error::other(refusal.error.clone()));
-    }
-    Ok(Farewell::Stop)
-}
-
 impl Farewell {
     fn from_code(code: i32) -> Option<Self> {
         [Self::Stop, Self::Restart].into_iter().find(|&farewell| farewell as i32 == code)
-    }
-}
-
-impl FileId {
-    fn of(file: &Metadata) -> Self {
-        Self(file.dev(), file.ino())
-    }
-
-    fn at(path: &Path) -> Option<Self> {
-        fs::metadata(path).ok().as_ref().map(Self::of)
     }
 }

@@ -19,9 +19,6 @@ use crate::store::output::{Edge, Files, Outputs};
 /// Up to this size, a join travels to the keeper in the order itself.
 const SMALL_BYTES: usize = 64 << 10;
 
-/// Holds joins that were put together as files, until the run ends.
-const FOLDER: &str = "piped";
-
 pub struct StdinMaker {
     source: Source,
     /// The branches of a parallel node all ask for the same.
@@ -32,21 +29,27 @@ pub struct StdinMaker {
 struct Source {
     store: Arc<Store>,
     files: Files,
+    /// Holds joins that were put together as files, until the round ends.
+    folder: PathBuf,
 }
 
 impl StdinMaker {
     pub fn new(daemon: &Daemon, run: &Header) -> Self {
-        let source = Source { store: daemon.store.clone(), files: Files::of(&daemon.home, run) };
+        let files = Files::new(daemon.home.state_dir(run.instance), run.output_limit);
+        // They are not synced, so no later round may trust them.
+        let folder = files.state_dir.join(format!("piped-{}", run.started.seq));
+        let source = Source { store: daemon.store.clone(), files, folder };
         Self { source, last: None }
     }
 
-    pub async fn make(&mut self, output: Output) -> Stdin {
+    /// `None` while the store is failing, which is no reason to fail the step.
+    pub async fn make(&mut self, output: Output) -> Option<Stdin> {
         if let Some((_, stdin)) = self.last.as_ref().filter(|(last, _)| *last == output) {
-            return stdin.clone();
+            return Some(stdin.clone());
         }
         let made = match output {
-            Output::Absent => return Stdin::Null,
-            Output::Empty => return Stdin::Bytes(Bytes::default()),
+            Output::Absent => return Some(Stdin::Null),
+            Output::Empty => return Some(Stdin::Bytes(Bytes::default())),
             Output::Captured { seq, channel, .. } | Output::Composed { seq, channel, .. } => {
                 match self.source.as_it_lies(output) {
                     Ok(Some(stdin)) => Ok(stdin),
@@ -58,28 +61,28 @@ impl StdinMaker {
                 }
             }
         };
-        let stdin = made.unwrap_or_else(|error| Stdin::Unavailable(error.message));
-        self.last.insert((output, stdin)).1.clone()
+        match made {
+            Ok(stdin) => Some(self.last.insert((output, stdin)).1.clone()),
+            Err(error) => {
+                (error.code != Code::Storage).then_some(Stdin::Unavailable(error.message))
+            }
+        }
     }
 
     pub fn clear(&self) {
-        let _ = fs::remove_dir_all(self.source.folder());
+        let _ = fs::remove_dir_all(&self.source.folder);
     }
 }
 
 impl Source {
-    fn folder(&self) -> PathBuf {
-        self.files.state_dir.join(FOLDER)
-    }
-
     /// One command's output can usually be passed on with no copy.
     fn as_it_lies(&self, output: Output) -> Result<Option<Stdin>> {
         let Output::Captured { seq, .. } = output else { return Ok(None) };
         let outputs = Outputs { snapshot: &self.store.read()?, files: &self.files };
         Ok(match <[Segment; 1]>::try_from(outputs.segments(output)?) {
             Ok([Segment::Bytes(bytes)]) => Some(Stdin::Bytes(bytes)),
-            Ok([Segment::File { path, offset: 0, .. }]) if !outputs.may_grow(seq)? => {
-                Some(Stdin::File(path))
+            Ok([Segment::File { path, offset: 0, len }]) if !outputs.may_grow(seq)? => {
+                Some(Stdin::File { path, len })
             }
             _ => None,
         })
@@ -90,20 +93,21 @@ impl Source {
         if let (bytes, true) = outputs.excerpt(output, Edge::Start, SMALL_BYTES)? {
             return Ok(Stdin::Bytes(Bytes(bytes)));
         }
-        let path = self.folder().join(name);
+        let path = self.folder.join(name);
         if !path.exists() {
             let attempt = "write a step's stdin";
-            create_private_dir(&self.folder()).context(attempt)?;
+            create_private_dir(&self.folder).context(attempt)?;
             let mut file =
-                BufWriter::new(tempfile::NamedTempFile::new_in(self.folder()).context(attempt)?);
+                BufWriter::new(tempfile::NamedTempFile::new_in(&self.folder).context(attempt)?);
             if let missing @ 1.. = outputs.copy(output, &mut file)? {
                 let message = format!(
-                    "incomplete pipeline stdin: {missing} bytes of it were not kept; see --max-output"
+                    "incomplete pipeline stdin: {missing} bytes of it were past --max-output, or their file is gone"
                 );
                 return Err(Error::new(Code::LimitExceeded, message));
             }
             file.into_inner().context(attempt)?.persist(&path).context(attempt)?;
         }
-        Ok(Stdin::File(path.into()))
+        let len = fs::metadata(&path).context("find a step's stdin")?.len();
+        Ok(Stdin::File { path: path.into(), len })
     }
 }

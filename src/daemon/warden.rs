@@ -2,17 +2,16 @@
 //!
 //! Because the socket stays open, clients queue up during a restart instead of failing.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use super::{Farewell, FileId, diagnostics};
-use crate::home::Home;
+use super::{Farewell, diagnostics};
+use crate::home::{FileId, Home};
 use crate::os;
 use crate::role::Role;
 
@@ -34,9 +33,17 @@ pub fn serve(home: &Home, installed: &Path) -> io::Result<()> {
     let lock_id = FileId::of(&lock.metadata()?);
 
     let mut pause = SHORTEST_PAUSE;
+    let mut falls_back = false;
     loop {
         let started = Instant::now();
-        let status = run_daemon(home, installed, &listener, &lock);
+        // From the installed path, so that a restart picks up an upgrade. If what is there is gone
+        // or broken, live runs still need a daemon.
+        let binary =
+            if std::mem::take(&mut falls_back) { os::OWN_BINARY.as_ref() } else { installed };
+        let mut daemon = Role::Daemon.command(binary, installed, home);
+        let status =
+            daemon.stdin(OwnedFd::from(listener.try_clone()?)).stdout(lock.try_clone()?).status();
+        drop(daemon);
         // Not ours any more: the home was deleted, and perhaps made anew.
         if FileId::at(&home.lock()) != Some(lock_id) {
             return Ok(());
@@ -45,7 +52,7 @@ pub fn serve(home: &Home, installed: &Path) -> io::Result<()> {
             .as_ref()
             .map(|status| (status.code().and_then(Farewell::from_code), status.signal()))
         {
-            Ok((Some(Farewell::Stop), _)) => return fs::remove_file(home.socket()),
+            Ok((Some(Farewell::Stop), _)) => return Ok(()),
             Ok((Some(Farewell::Restart), _)) => {}
             Ok((_, signal)) if signal == Some(SIGKILL) || started.elapsed() > STEADY => {
                 tracing::warn!(?status, "the daemon died");
@@ -54,6 +61,7 @@ pub fn serve(home: &Home, installed: &Path) -> io::Result<()> {
             }
             _ => {
                 tracing::error!(?status, ?pause, "the daemon failed soon after its start");
+                falls_back = binary == installed;
                 turn_away_callers(&listener)?;
                 std::thread::sleep(pause);
                 pause = (pause * 2).min(LONGEST_PAUSE);
@@ -63,20 +71,6 @@ pub fn serve(home: &Home, installed: &Path) -> io::Result<()> {
             listener = os::socket::bind(&home.socket())?;
         }
     }
-}
-
-/// From the installed path, so that a restart picks up an upgrade.
-fn run_daemon(
-    home: &Home,
-    installed: &Path,
-    listener: &UnixListener,
-    lock: &File,
-) -> io::Result<ExitStatus> {
-    let run = |binary: &Path| {
-        let mut daemon = Role::Daemon.command(binary, installed, home);
-        daemon.stdin(OwnedFd::from(listener.try_clone()?)).stdout(lock.try_clone()?).status()
-    };
-    run(installed).or_else(|_| run(os::OWN_BINARY.as_ref()))
 }
 
 /// So that they can give up, instead of waiting for a daemon that may never come.

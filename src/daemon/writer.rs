@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
 use super::board::Board;
-use super::engine::{Committed, Engine};
-use crate::core::run::{Action, Effect, rows};
-use crate::core::{Answer, Command};
-use crate::error::{Code, Context, Error, Result};
+use super::engine::Engine;
+use crate::core::{Answer, Command, State};
+use crate::error::{Context, Result};
 use crate::os;
 use crate::store::Store;
 
@@ -25,64 +24,44 @@ const LARGEST_BATCH: usize = 1024;
 const IDLE: Duration = Duration::from_secs(1);
 
 /// How often a store that has failed is tried again, when nobody asks.
-const HEAL_EVERY: Duration = Duration::from_millis(500);
+pub const HEAL_EVERY: Duration = Duration::from_millis(500);
 
-type Reply<T> = oneshot::Sender<Result<T>>;
+type Reply = oneshot::Sender<Result<Answer>>;
+
+/// Work that is done between batches.
+type Chore = Box<dyn FnOnce(&mut Worker) + Send>;
 
 enum Job {
-    Command(Command, Option<Reply<Answer>>),
-    Chore(Chore, Reply<()>),
-}
-
-/// Work on the store as a whole, done between batches.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Chore {
-    Rebuild,
-    /// Take no more jobs.
-    Close,
-    CloseIfIdle,
+    Command(Command, Option<Reply>),
+    Chore(Chore),
 }
 
 /// The way to the writer thread.
 pub struct Writer {
     jobs: Sender<Job>,
-    /// Rings when live runs have been read from the log, and so may lack a link to their keepers.
-    pub recovered: Arc<Notify>,
 }
 
 struct Worker {
-    store: Arc<Store>,
+    engine: Engine,
     board: Arc<Board>,
-    recovered: Arc<Notify>,
-    /// `None` from a failed commit until the store has been reopened.
-    engine: Option<Engine>,
-    /// What has happened in the world while the store was failing, and is still to be recorded.
-    backlog: Vec<Command>,
     checkpoint_at: Option<Instant>,
+    is_closed: bool,
 }
 
 impl Writer {
-    /// `first` says what to decide before anything else, given the runs that were found live.
+    /// `first` says what to decide before anything else, given the state that was recovered.
     pub fn start(
         store: Arc<Store>,
         board: Arc<Board>,
-        first: impl FnOnce(&Board) -> Vec<Command>,
+        first: impl FnOnce(&State) -> Vec<Command>,
     ) -> Result<Self> {
         let (jobs, queue) = crossbeam_channel::bounded(QUEUE);
-        let recovered = Arc::new(Notify::new());
-        let mut worker = Worker {
-            store,
-            board,
-            recovered: recovered.clone(),
-            engine: None,
-            backlog: Vec::new(),
-            checkpoint_at: Some(Instant::now() + IDLE),
-        };
-        worker.engine = Some(worker.recover()?);
-        worker.backlog = first(&worker.board);
+        let mut worker =
+            Worker { engine: Engine::new(store)?, board, checkpoint_at: None, is_closed: false };
+        worker.commit(&worker.engine.state().map(first).unwrap_or_default(), Vec::new());
         let thread = std::thread::Builder::new().name("writer".into());
         thread.spawn(move || worker.work(&queue)).context("start the writer")?;
-        Ok(Self { jobs, recovered })
+        Ok(Self { jobs })
     }
 
     /// Returns once the command's events are durable.
@@ -90,16 +69,46 @@ impl Writer {
         self.submit(|reply| Job::Command(command, Some(reply))).await
     }
 
-    pub async fn chore(&self, chore: Chore) -> Result<()> {
-        self.submit(|reply| Job::Chore(chore, reply)).await
-    }
-
     /// For something that has happened. If the daemon is closing, its successor will hear of it.
     pub fn tell(&self, command: Command) {
         let _ = self.jobs.send(Job::Command(command, None));
     }
 
-    async fn submit<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T> {
+    /// Does something to the store as a whole, with no commit under way.
+    pub async fn overhaul<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.chore(|worker| {
+            let outcome = worker.engine.overhaul(work);
+            worker.commit(&[], Vec::new());
+            outcome
+        })
+        .await
+    }
+
+    /// For a reader that has found the store failing.
+    pub fn recover(&self) {
+        let _ = self.jobs.send(Job::Chore(Box::new(|worker| worker.engine.distrust_memory())));
+    }
+
+    /// Takes no more jobs. Returns false, and goes on, if `spare_live_runs` and there are any.
+    pub async fn close(&self, spare_live_runs: bool) -> bool {
+        self.chore(move |worker| {
+            worker.is_closed = !(spare_live_runs && worker.engine.has_live_runs());
+            worker.is_closed
+        })
+        .await
+    }
+
+    async fn chore<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Worker) -> T + Send + 'static,
+    ) -> T {
+        self.submit(|reply| Job::Chore(Box::new(|worker| drop(reply.send(work(worker)))))).await
+    }
+
+    async fn submit<T>(&self, job: impl FnOnce(oneshot::Sender<T>) -> Job) -> T {
         let (reply, answer) = oneshot::channel();
         let _ = self.jobs.send(job(reply));
         match answer.await {
@@ -112,8 +121,7 @@ impl Writer {
 
 impl Worker {
     fn work(mut self, queue: &Receiver<Job>) {
-        self.commit(Vec::new(), Vec::new());
-        loop {
+        while !self.is_closed {
             let first = match self.next_wakeup() {
                 Some(deadline) => queue.recv_deadline(deadline),
                 None => queue.recv().map_err(Into::into),
@@ -128,127 +136,41 @@ impl Worker {
                         commands.push(command);
                         replies.push(reply);
                     }
-                    Job::Chore(next, reply) => {
-                        chore = Some((next, reply));
+                    Job::Chore(next) => {
+                        chore = Some(next);
                         break;
                     }
                 }
             }
-            self.commit(commands, replies);
-            if let Some((chore, reply)) = chore {
-                let outcome = self.chore(chore);
-                let is_closed = outcome.is_ok() && chore != Chore::Rebuild;
-                let _ = reply.send(outcome);
-                if is_closed {
-                    return;
-                }
+            self.commit(&commands, replies);
+            if let Some(chore) = chore {
+                chore(&mut self);
+            } else if self.checkpoint_at.take_if(|at| *at <= Instant::now()).is_some() {
+                self.engine.checkpoint();
             }
-            self.checkpoint_if_idle();
         }
     }
 
     fn next_wakeup(&self) -> Option<Instant> {
-        let Some(engine) = &self.engine else { return Some(Instant::now() + HEAL_EVERY) };
-        let due = engine.state().next_wakeup().and_then(|steady_ms| {
+        let Some(state) = self.engine.state() else { return Some(Instant::now() + HEAL_EVERY) };
+        let due = state.next_wakeup().and_then(|steady_ms| {
             Instant::now()
                 .checked_add(Duration::from_millis(steady_ms.saturating_sub(os::now().steady_ms)))
         });
         due.into_iter().chain(self.checkpoint_at).min()
     }
 
-    fn commit(&mut self, commands: Vec<Command>, replies: Vec<Option<Reply<Answer>>>) {
-        let overdue = self.backlog.len();
-        let mut batch = std::mem::take(&mut self.backlog);
-        batch.extend(commands);
-        match self.execute(&batch) {
-            Ok(mut committed) => {
-                if committed.last_seq != *self.board.published.borrow() {
-                    self.checkpoint_at = Some(Instant::now() + IDLE);
-                }
-                self.board.publish(&mut committed);
-                for (answer, reply) in committed.answers.into_iter().skip(overdue).zip(replies) {
-                    reply.into_iter().for_each(|reply| drop(reply.send(answer.clone())));
-                }
-            }
-            Err(error) => {
-                self.backlog = batch.into_iter().filter(must_be_recorded).collect();
-                replies
-                    .into_iter()
-                    .flatten()
-                    .for_each(|reply| drop(reply.send(Err(error.clone()))));
-                // At once, as readers need the store too. If it fails, the next wake-up tries again.
-                if self.backlog.is_empty() {
-                    self.engine = self.reopen().ok();
-                }
+    fn commit(&mut self, commands: &[Command], replies: Vec<Option<Reply>>) {
+        let answers = self.engine.execute(commands, os::now());
+        let news = self.engine.take_news();
+        if news.last_seq.is_some() && !news.has_recovered {
+            self.checkpoint_at = Some(Instant::now() + IDLE);
+        }
+        self.board.publish(news);
+        for (answer, reply) in answers.into_iter().zip(replies) {
+            if let Some(reply) = reply {
+                let _ = reply.send(answer);
             }
         }
     }
-
-    fn execute(&mut self, batch: &[Command]) -> Result<Committed> {
-        let was_healthy = self.engine.is_some();
-        let mut engine = self.engine.take().map_or_else(|| self.reopen(), Ok)?;
-        let committed = engine.execute(batch, os::now()).inspect_err(|error| {
-            if was_healthy {
-                tracing::error!(%error, "commit failed");
-            }
-        })?;
-        self.engine = Some(engine);
-        Ok(committed)
-    }
-
-    fn reopen(&mut self) -> Result<Engine> {
-        self.store.reopen()?;
-        self.recover()
-    }
-
-    /// A commit that failed may be durable all the same, so the board is set right as well.
-    fn recover(&mut self) -> Result<Engine> {
-        let (engine, mut recovered) = Engine::recover(self.store.clone())?;
-        for listed in self.board.all() {
-            let instance = listed.now().header.instance;
-            if engine.state().runs.get(instance).is_none() {
-                recovered.runs.push(rows::referenced(&self.store.read()?, instance)?);
-                recovered.effects.push((instance, Effect::Dismiss));
-            }
-        }
-        tracing::info!(runs = recovered.runs.len(), last_seq = recovered.last_seq, "recovered");
-        self.board.publish(&mut recovered);
-        self.recovered.notify_one();
-        Ok(engine)
-    }
-
-    fn chore(&mut self, chore: Chore) -> Result<()> {
-        let live = self.board.all().len();
-        match chore {
-            Chore::Rebuild => {
-                self.engine = None;
-                self.store.rebuild()?;
-                self.engine = Some(self.recover()?);
-                self.commit(Vec::new(), Vec::new());
-                Ok(())
-            }
-            Chore::CloseIfIdle if live > 0 => {
-                let runs = crate::api::text::count(live, "live run");
-                Err(Error::new(Code::RunsLive, format!("the daemon still has {runs}"))
-                    .hint("end them with --kill, or hand them to a new daemon with --restart"))
-            }
-            Chore::Close | Chore::CloseIfIdle => Ok(()),
-        }
-    }
-
-    fn checkpoint_if_idle(&mut self) {
-        if self.checkpoint_at.take_if(|at| *at <= Instant::now()).is_some()
-            && self.engine.is_some()
-            && let Err(error) = self.store.checkpoint()
-        {
-            tracing::warn!(%error, "checkpoint failed");
-            self.engine = None;
-        }
-    }
-}
-
-/// A spawn can be refused. A report cannot, nor a kill whose signals have gone out.
-fn must_be_recorded(command: &Command) -> bool {
-    let Command::Run(command) = command;
-    !matches!(command.action, Action::Spawn { .. })
 }

@@ -53,7 +53,6 @@ fn token(attempt: Attempt, index: usize) -> u64 {
 
 impl Job {
     pub fn new(home: &Home, assignment: Assignment) -> io::Result<Self> {
-        os::set_umask(assignment.umask);
         os::set_open_files_limit(assignment.open_files.max(OWN_FILES))?;
         Ok(Self {
             instance: assignment.instance,

@@ -19,6 +19,7 @@ const DEFAULT_PATH: &str = "/bin:/usr/bin";
 pub struct Launcher {
     instance: Instance,
     cwd: Bytes,
+    umask: u32,
     env: Vec<CString>,
 }
 
@@ -31,7 +32,12 @@ pub struct Child {
 impl Launcher {
     pub fn new(assignment: Assignment) -> Self {
         let env = assignment.env.into_iter().filter_map(|entry| CString::new(entry.0).ok());
-        Self { instance: assignment.instance, cwd: assignment.cwd, env: env.collect() }
+        Self {
+            instance: assignment.instance,
+            cwd: assignment.cwd,
+            umask: assignment.umask,
+            env: env.collect(),
+        }
     }
 
     /// The error is what the step's stderr should say.
@@ -48,7 +54,17 @@ impl Launcher {
         let stdin = match &start.stdin {
             Stdin::Null => File::open("/dev/null")?,
             Stdin::Bytes(bytes) => os::memory_file(bytes)?,
-            Stdin::File(path) => File::open(path.as_path())?,
+            Stdin::File { path, len } => {
+                let file = File::open(path.as_path()).ok();
+                let whole =
+                    file.filter(|file| file.metadata().is_ok_and(|found| found.len() == *len));
+                whole.ok_or_else(|| {
+                    io::Error::other(format!(
+                        "incomplete pipeline stdin: {} has been changed or removed",
+                        path.lossy()
+                    ))
+                })?
+            }
             Stdin::Unavailable(why) => return Err(io::Error::other(why.clone())),
         };
         let (program, mut argv) = self.command(&start.argv)?;
@@ -57,6 +73,7 @@ impl Launcher {
         let (stdout, stdout_writer) = spawn::output_pipe()?;
         let (stderr, stderr_writer) = spawn::output_pipe()?;
         let stdio = [stdin.as_fd(), stdout_writer.as_fd(), stderr_writer.as_fd()];
+        let own_umask = os::set_umask(self.umask);
         let pid = match spawn::spawn(&program, &argv, &env, stdio) {
             // As `execvp` does, for a script with no `#!` line.
             Err(error) if spawn::is_unknown_format(&error) => {
@@ -64,8 +81,9 @@ impl Launcher {
                 spawn::spawn(c"/bin/sh", &argv, &env, stdio)
             }
             spawned => spawned,
-        }?;
-        Ok(Child { pid, stdout, stderr })
+        };
+        os::set_umask(own_umask);
+        Ok(Child { pid: pid?, stdout, stderr })
     }
 
     /// The file to execute, and its arguments.

@@ -61,6 +61,7 @@ pub fn serve(home: Home) -> io::Result<()> {
 impl Keeper {
     fn new(home: Home) -> io::Result<Self> {
         os::become_subreaper()?;
+        os::survive_file_size_limit()?;
         os::set_process_name(c"actorctl-keeper")?;
         let id = Process::current().ok_or_else(|| io::Error::other("/proc is not mounted"))?.id;
         create_private_dir(&home.keepers())?;

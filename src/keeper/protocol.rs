@@ -51,7 +51,10 @@ pub struct Start {
 pub enum Stdin {
     Null,
     Bytes(Bytes),
-    File(Bytes),
+    File {
+        path: Bytes,
+        len: u64,
+    },
     /// The step must fail, for this reason.
     Unavailable(String),
 }

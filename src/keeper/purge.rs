@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::core::record::Instance;
 use crate::core::run::event::{Attempt, ProcessId, Survivor};
-use crate::home::var;
+use crate::home::{FileId, Home, var};
 use crate::os::process::{self, Force, Process};
 
 /// Only a child's death wakes us, and not every target is a child.
@@ -98,8 +98,14 @@ pub fn marked_attempt(process: &Process, run: Instance) -> Option<Attempt> {
 }
 
 /// Ends what a dead keeper left behind, and returns what could not be ended. Blocks until then.
-pub fn end_strays(run: Instance, keeper: ProcessId, grace_ms: u64) -> Vec<Survivor> {
-    if !process::is_this_boot(keeper) {
+pub fn end_strays(home: &Home, run: Instance, keeper: ProcessId, grace_ms: u64) -> Vec<Survivor> {
+    // A home that was copied while the run was live names processes that are the original's.
+    let served = Process::read(keeper.pid)
+        .filter(|found| found.id == keeper)
+        .and_then(|it| it.variable(var::HOME));
+    let serves_another =
+        served.is_some_and(|served| FileId::at(served.as_ref()) != FileId::at(home.path()));
+    if serves_another || !process::is_this_boot(keeper) {
         return Vec::new();
     }
     process::signal(keeper, Force::Kill);

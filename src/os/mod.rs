@@ -6,10 +6,12 @@ pub mod socket;
 pub mod spawn;
 mod watch;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{FcntlArg, fcntl};
@@ -22,7 +24,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::time::{ClockId, clock_gettime};
 
 pub use self::poller::{ChildExits, Poller};
-pub use self::watch::Removals;
+pub use self::watch::FolderWatch;
 use crate::core::record::Stamp;
 
 /// This very binary, even after its file has been replaced or deleted.
@@ -71,7 +73,30 @@ pub fn detach() -> io::Result<()> {
         // SAFETY: the default action runs no code of ours.
         unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
     }
-    Ok(SigSet::empty().thread_set_mask()?)
+    SigSet::empty().thread_set_mask()?;
+    survive_file_size_limit()
+}
+
+/// Makes a write past the limit on file sizes an error, instead of the end of this process.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    Ok(SigSet::from(Signal::SIGXFSZ).thread_block()?)
+}
+
+/// Makes sure that the file has this many bytes of the disk to itself.
+pub fn allocate(file: &File, bytes: u32) -> io::Result<()> {
+    Ok(nix::fcntl::posix_fallocate(file, 0, bytes.into())?)
+}
+
+/// Makes durable all that has been written to the file system that holds `path`.
+pub fn sync_file_system(path: &Path) -> io::Result<()> {
+    Ok(nix::unistd::syncfs(File::open(path)?)?)
+}
+
+/// Where this binary was started from, even if another file has that name by now.
+pub fn installed_binary() -> io::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    let name = path.as_os_str().as_bytes();
+    Ok(OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into())
 }
 
 /// Starts a session, and makes this process the parent of every orphan among its descendants.

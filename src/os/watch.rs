@@ -1,23 +1,27 @@
-//! Noticing that a file has been removed, without polling.
+//! Noticing changes in a folder, without polling.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
-pub struct Removals(Inotify);
+pub struct FolderWatch(Inotify);
 
-impl Removals {
-    pub fn from_folder(folder: &Path) -> io::Result<Self> {
+impl FolderWatch {
+    pub fn new(folder: &Path) -> io::Result<Self> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC)?;
-        let removed =
-            AddWatchFlags::IN_DELETE | AddWatchFlags::IN_MOVED_FROM | AddWatchFlags::IN_MOVE_SELF;
-        inotify.add_watch(folder, removed)?;
+        let changes = AddWatchFlags::IN_CLOSE_WRITE
+            | AddWatchFlags::IN_DELETE
+            | AddWatchFlags::IN_MOVE
+            | AddWatchFlags::IN_MOVE_SELF;
+        inotify.add_watch(folder, changes)?;
         Ok(Self(inotify))
     }
 
-    /// Blocks until a file has left the folder, or the folder has moved.
-    pub fn wait(&self) -> io::Result<()> {
-        Ok(self.0.read_events().map(drop)?)
+    /// Blocks until a file has been written, moved or removed, or the folder has moved. Returns the
+    /// names of the files.
+    pub fn wait(&self) -> io::Result<Vec<OsString>> {
+        Ok(self.0.read_events()?.into_iter().filter_map(|event| event.name).collect())
     }
 }

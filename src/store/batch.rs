@@ -1,13 +1,14 @@
 //! The events and views of one commit, while it is being filled.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use redb::{Table, WriteTransaction};
 
 use super::log::{self, Hash};
 use super::{EVENTS, SPANS, Stored, VIEWS};
 use crate::core::record::{Record, Seq, Stream};
-use crate::core::views::{Cold, Key, RowChange};
+use crate::core::views::{Cold, Key, Order, RowChange, Visit};
 use crate::error::Result;
 
 /// The end of the log, as the one writer remembers it between commits. Void after a failed one.
@@ -50,7 +51,8 @@ impl<'a> Batch<'a> {
         self.tip.last_seq() + 1
     }
 
-    pub fn append(&mut self, record: &Record) -> Result<()> {
+    /// Returns the record's hash.
+    pub fn append(&mut self, record: &Record) -> Result<Hash> {
         let Record { seq, stream, .. } = record;
         assert!(*seq > self.tip.last_seq(), "sequence numbers only rise");
         let previous = match self.tip.heads.get(stream) {
@@ -64,7 +66,29 @@ impl<'a> Batch<'a> {
         }
         self.tip.heads.insert(stream.clone(), hash);
         self.tip.last = Some((*seq, stream.clone()));
-        Ok(())
+        Ok(hash)
+    }
+
+    /// Takes a stream out of the log. It must not hold the last event, whose number would be reused.
+    pub fn erase(&mut self, stream: &Stream) -> Result<()> {
+        assert!(
+            self.tip.last.as_ref().is_some_and(|(_, last)| last != stream),
+            "a tombstone comes first"
+        );
+        let mut stretches: Vec<RangeInclusive<Seq>> = Vec::new();
+        log::walk_stream((&self.events, &self.spans), stream, 0..=Seq::MAX, |link| {
+            let first = stretches
+                .pop_if(|last| last.end() + 1 == link.seq)
+                .map_or(link.seq, |last| *last.start());
+            stretches.push(first..=link.seq);
+            Ok(true)
+        })?;
+        for stretch in stretches {
+            self.events.retain_in(stretch, |_, _| false).stored()?;
+        }
+        let (first, last) = (log::span_key(stream, 0), log::span_key(stream, Seq::MAX));
+        self.tip.forget(stream);
+        self.spans.retain_in(&first[..]..=&last[..], |_, ()| false).stored()
     }
 
     pub fn change(&mut self, change: RowChange) -> Result<()> {
@@ -87,7 +111,11 @@ impl Cold for Batch<'_> {
         log::row(&self.views, key)
     }
 
-    fn last_rows(&self, prefix: &Key, limit: usize) -> Result<Vec<Vec<u8>>> {
-        log::last_rows(&self.views, prefix, limit)
+    fn scan(&self, prefix: &Key, order: Order, visit: Visit) -> Result<()> {
+        log::scan(&self.views, prefix, order, visit)
+    }
+
+    fn extent(&self, stream: &Stream) -> Result<(u64, [u8; 32])> {
+        log::extent((&self.events, &self.spans), stream)
     }
 }

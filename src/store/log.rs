@@ -9,7 +9,7 @@ use redb::ReadableTable;
 
 use super::Stored;
 use crate::core::record::{Record, Seq, Stream};
-use crate::core::views::{Key, encode};
+use crate::core::views::{Key, Order, Visit, encode};
 use crate::error::{Code, Error, Result};
 
 pub type Hash = [u8; 32];
@@ -88,6 +88,21 @@ pub fn span_start(key: &[u8]) -> Seq {
     key.last_chunk().copied().map_or(0, Seq::from_be_bytes)
 }
 
+/// Visits the events within `range`, in order, until `visit` returns false.
+pub fn walk_all(
+    events: &impl Events,
+    range: RangeInclusive<Seq>,
+    mut visit: impl FnMut(Link) -> Result<bool>,
+) -> Result<()> {
+    for entry in events.range(range).stored()? {
+        let (seq, stored) = entry.stored()?;
+        if !visit(Link::parse(seq.value(), stored.value())?)? {
+            break;
+        }
+    }
+    Ok(())
+}
+
 /// Visits a stream's events within `range`, in order, until `visit` returns false.
 pub fn walk_stream(
     (events, spans): (&impl Events, &impl Spans),
@@ -101,15 +116,16 @@ pub fn walk_stream(
         let start = span_start(span.stored()?.0.value());
         // From the span's start, even before `first`: only that shows where the span ends.
         let end = (start | (LONGEST_SPAN - 1)).min(last);
-        for (expected, entry) in (start..).zip(events.range(start..=end).stored()?) {
-            let (seq, stored) = entry.stored()?;
-            let link = Link::parse(seq.value(), stored.value())?;
-            if link.seq != expected || link.stream()? != *stream {
-                break;
+        let (mut expected, mut wants_more) = (start.., true);
+        walk_all(events, start..=end, |link| {
+            if Some(link.seq) != expected.next() || link.stream()? != *stream {
+                return Ok(false);
             }
-            if link.seq >= first && !visit(link)? {
-                return Ok(());
-            }
+            wants_more = link.seq < first || visit(link)?;
+            Ok(wants_more)
+        })?;
+        if !wants_more {
+            break;
         }
     }
     Ok(())
@@ -138,15 +154,27 @@ pub fn row(views: &impl Rows, key: &Key) -> Result<Option<Vec<u8>>> {
     Ok(views.get(&key.0[..]).stored()?.map(|row| row.value().to_vec()))
 }
 
-pub fn last_rows(views: &impl Rows, prefix: &Key, limit: usize) -> Result<Vec<Vec<u8>>> {
+pub fn scan(views: &impl Rows, prefix: &Key, order: Order, visit: Visit) -> Result<()> {
     // The least key that is above all keys with this prefix. A view's tag is never 0xff.
     let mut above = prefix.0.clone();
     while above.pop_if(|byte| *byte == u8::MAX).is_some() {}
     if let Some(byte) = above.last_mut() {
         *byte += 1;
     }
-    let rows = views.range(&prefix.0[..]..&above[..]).stored()?.rev().take(limit);
-    rows.map(|row| Ok(row.stored()?.1.value().to_vec())).collect()
+    let mut rows = views.range(&prefix.0[..]..&above[..]).stored()?;
+    while let Some(row) = if order == Order::Rising { rows.next() } else { rows.next_back() }
+        && visit(row.stored()?.1.value())?
+    {}
+    Ok(())
+}
+
+pub fn extent(tables: (&impl Events, &impl Spans), stream: &Stream) -> Result<(u64, Hash)> {
+    let mut extent = (0, GENESIS);
+    walk_stream(tables, stream, 0..=Seq::MAX, |link| {
+        extent = (extent.0 + 1, *link.hash);
+        Ok(true)
+    })?;
+    Ok(extent)
 }
 
 pub fn corrupt(seq: Seq, fault: &str) -> Error {

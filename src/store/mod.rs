@@ -7,15 +7,20 @@ mod batch;
 mod log;
 pub mod output;
 pub mod replay;
+mod reserve;
 mod snapshot;
 
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 
 use redb::backends::FileBackend;
-use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
+use redb::{
+    Builder, CompactionMode, Database, ReadableDatabase, ReadableTable, StorageBackend,
+    TableDefinition,
+};
 
 pub use self::batch::{Batch, Tip};
+use self::reserve::Reserve;
 pub use self::snapshot::Snapshot;
 use crate::core::views;
 use crate::error::{Code, Context, Error, Result};
@@ -43,6 +48,7 @@ pub struct Store {
     open: Opener,
     /// `None` between a failure and the next successful [`Self::reopen`].
     database: RwLock<Option<Database>>,
+    reserve: Option<Reserve>,
 }
 
 impl Store {
@@ -51,8 +57,9 @@ impl Store {
         if let Ok(database) = builder().open_read_only(path) {
             check_format(&database)?;
         }
+        let reserve = Reserve::beside(path);
         let path = PathBuf::from(path);
-        Self::with_backend(move || {
+        Self::new(Some(reserve), move || {
             let attempt = format!("open {}", path.display());
             let file = private_file().read(true).open(&path).context(&attempt)?;
             path.parent().map_or(Ok(()), sync_dir).context(&attempt)?;
@@ -64,6 +71,13 @@ impl Store {
     pub fn with_backend<B: StorageBackend>(
         backend: impl Fn() -> Result<B> + Send + Sync + 'static,
     ) -> Result<Self> {
+        Self::new(None, backend)
+    }
+
+    fn new<B: StorageBackend>(
+        reserve: Option<Reserve>,
+        backend: impl Fn() -> Result<B> + Send + Sync + 'static,
+    ) -> Result<Self> {
         let open = move || match builder().create_with_backend(backend()?) {
             Err(redb::DatabaseError::DatabaseAlreadyOpen) => {
                 Err(Error::new(Code::DaemonUnavailable, "the log is in use by another daemon")
@@ -71,9 +85,25 @@ impl Store {
             }
             opened => opened.stored(),
         };
-        let store = Self { open: Box::new(open), database: RwLock::new(None) };
-        store.reopen()?;
+        let store = Self { open: Box::new(open), database: RwLock::new(None), reserve };
+        store.reopen().or_else(|error| {
+            if error.code != Code::Storage {
+                return Err(error);
+            }
+            store.release_reserve();
+            store.reopen()
+        })?;
         Ok(store)
+    }
+
+    /// Refuses while the disk has no room for the reserve.
+    pub fn admit_new_work(&self) -> Result<()> {
+        self.reserve.as_ref().map_or(Ok(()), Reserve::hold)
+    }
+
+    /// Gives the room that was held back to the work that is already under way.
+    pub fn release_reserve(&self) {
+        self.reserve.iter().for_each(Reserve::release);
     }
 
     /// After an I/O error redb refuses all writes until it has been opened again.
@@ -133,6 +163,26 @@ impl Store {
             meta.insert(FORMAT_KEY, FORMAT).stored()?;
             meta.insert(VIEWS_KEY, views::VERSION).stored()?;
             drop(meta);
+            transaction.commit().stored()
+        })
+    }
+
+    /// Gives the file's free space back to the file system. Readers wait meanwhile.
+    pub fn compact(&self) -> Result<()> {
+        let mut database = self.database.write().unwrap_or_else(PoisonError::into_inner);
+        database.as_mut().ok_or_else(closed)?.compact(CompactionMode::Maximum).stored().map(drop)
+    }
+
+    /// Fills an empty log with the events that `fill` appends, and derives their views. Nothing is
+    /// kept unless `accept` approves of their digest.
+    pub fn restore(
+        &self,
+        fill: impl FnOnce(&mut Batch) -> Result<()>,
+        accept: impl FnOnce(blake3::Hash) -> Result<()>,
+    ) -> Result<()> {
+        self.with_transaction(|transaction| {
+            fill(&mut Batch::new(&transaction, &mut Tip::default())?)?;
+            accept(replay::rebuild(&transaction)?)?;
             transaction.commit().stored()
         })
     }

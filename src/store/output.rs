@@ -8,7 +8,7 @@ use super::Snapshot;
 use super::log::corrupt;
 use crate::bytes::Bytes;
 use crate::core::record::{Event, Seq};
-use crate::core::run::Header;
+use crate::core::run::Summary;
 use crate::core::run::event::{Attempt, RunEvent};
 use crate::core::run::output::{Capture, Channel, Output, Piece};
 use crate::error::{Context, Result};
@@ -33,8 +33,12 @@ pub enum Edge {
 type Visit<'a> = &'a mut dyn FnMut(Segment) -> Result<bool>;
 
 impl Files {
-    pub fn of(home: &Home, run: &Header) -> Self {
-        Self { state_dir: home.state_dir(run.instance), limit: run.output_limit }
+    pub fn of(home: &Home, run: &Summary) -> Self {
+        Self::new(home.folder_of(run), run.header.output_limit)
+    }
+
+    pub fn new(state_dir: PathBuf, limit: u64) -> Self {
+        Self { state_dir, limit }
     }
 
     /// The part of a stream within `range` that has reached the disk, with its gaps.
@@ -156,12 +160,12 @@ impl Outputs<'_> {
     }
 
     fn capture(&self, seq: Seq, channel: Channel) -> Result<Vec<Segment>> {
-        let Event::Run(event) = self.snapshot.record(seq)?.event;
-        let held = match &event {
-            RunEvent::StepEnded { attempt, report, .. } => {
+        let record = self.snapshot.record(seq)?;
+        let held = match &record.event {
+            Event::Run(RunEvent::StepEnded { attempt, report, .. }) => {
                 Some((*attempt, channel.pick(&report.stdout, &report.stderr)))
             }
-            RunEvent::Spawned(launch) => launch.stdin().map(|stdin| (0, stdin)),
+            Event::Run(RunEvent::Spawned(launch)) => launch.stdin().map(|stdin| (0, stdin)),
             _ => None,
         };
         let (attempt, capture) = held.ok_or_else(|| corrupt(seq, "holds no output"))?;

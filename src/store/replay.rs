@@ -7,17 +7,23 @@ use redb::{ReadableTable, ReadableTableMetadata, WriteTransaction};
 use super::batch::change_row;
 use super::log::{self, Events, GENESIS, Hash, Link};
 use super::{EVENTS, SPANS, Snapshot, Stored, VIEWS};
-use crate::core::record::{Seq, Stream};
+use crate::core::record::{Event, Seq, Stamp, Stream};
+use crate::core::retention::RetentionEvent;
+use crate::core::run::{Run, Summary};
 use crate::core::views::{Key, RowChange};
 use crate::core::{Consequences, State};
 use crate::error::{Code, Error, Result};
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub struct Verification {
     pub events: u64,
     /// Covers every event, so two homes with one digest have one history.
     pub digest: blake3::Hash,
     pub divergence: Option<Divergence>,
+    /// The runs that were live after the last event read.
+    pub live: Vec<Summary>,
+    /// The time of that event.
+    pub at: Stamp,
 }
 
 /// The first place at which the store is not what its events say.
@@ -39,9 +45,15 @@ enum Derived {
 #[derive(Default)]
 struct Fold {
     state: State,
+    consequences: Consequences,
     heads: HashMap<Stream, Hash>,
     last: Option<(Seq, Stream)>,
+    reading: Seq,
+    at: Stamp,
     events: u64,
+    /// The first sequence number that no event has, and how many the tombstones account for.
+    first_gap: Option<Seq>,
+    pruned: u64,
     digest: blake3::Hasher,
 }
 
@@ -50,36 +62,76 @@ impl Fold {
         self.last.as_ref().map_or(0, |(seq, _)| *seq)
     }
 
-    fn run(
+    fn take(
+        &mut self,
+        link: Link,
+        mut derive: impl FnMut(Seq, Derived) -> Result<()>,
+    ) -> Result<bool> {
+        let seq = link.seq;
+        self.reading = seq;
+        let next = self.last_seq() + 1;
+        let follows_gap = seq != next;
+        self.first_gap = self.first_gap.or(follows_gap.then_some(next));
+        let record = link.record()?;
+        let previous = self.heads.insert(record.stream.clone(), *link.hash);
+        if !link.follows(&previous.unwrap_or(GENESIS)) {
+            let fault = if follows_gap {
+                "was altered, or one before it is missing"
+            } else {
+                "does not match its hash"
+            };
+            return Err(log::corrupt(seq, fault));
+        }
+        if log::starts_span(self.last.as_ref(), seq, &record.stream) {
+            derive(seq, Derived::Span(log::span_key(&record.stream, seq)))?;
+        }
+        if let Event::Retention(RetentionEvent::Pruned(tombstones)) = &record.event {
+            self.pruned += tombstones.iter().map(|tombstone| tombstone.events).sum::<u64>();
+        }
+        self.state.apply(&record, &mut self.consequences);
+        self.consequences.rows.drain(..).try_for_each(|row| derive(seq, Derived::Row(row)))?;
+        self.consequences.effects.clear();
+        self.consequences.ended.clear();
+        self.digest.update(link.hash);
+        (self.events, self.at) = (self.events + 1, record.at);
+        self.last = Some((seq, record.stream));
+        Ok(true)
+    }
+
+    /// The whole log. A chain cannot show that its last events are gone, but their number does.
+    fn take_all(
         &mut self,
         events: &impl Events,
         mut derive: impl FnMut(Seq, Derived) -> Result<()>,
     ) -> Result<()> {
-        let mut consequences = Consequences::default();
-        for entry in events.iter().stored()? {
-            let (seq, stored) = entry.stored()?;
-            let seq = seq.value();
-            if seq != self.last_seq() + 1 {
-                return Err(log::corrupt(self.last_seq() + 1, "is missing"));
-            }
-            let link = Link::parse(seq, stored.value())?;
-            let record = link.record()?;
-            let previous = self.heads.insert(record.stream.clone(), *link.hash);
-            if !link.follows(&previous.unwrap_or(GENESIS)) {
-                return Err(log::corrupt(seq, "does not match its hash"));
-            }
-            if log::starts_span(self.last.as_ref(), seq, &record.stream) {
-                derive(seq, Derived::Span(log::span_key(&record.stream, seq)))?;
-            }
-            self.state.apply(&record, &mut consequences);
-            consequences.rows.drain(..).try_for_each(|row| derive(seq, Derived::Row(row)))?;
-            consequences.effects.clear();
-            consequences.ended.clear();
-            self.digest.update(link.hash);
-            self.events += 1;
-            self.last = Some((seq, record.stream));
+        log::walk_all(events, 0..=Seq::MAX, |link| self.take(link, &mut derive))?;
+        if self.events + self.pruned == self.last_seq() {
+            return Ok(());
         }
-        Ok(())
+        self.reading = self.first_gap.unwrap_or(self.last_seq());
+        let fault = if self.pruned == 0 {
+            "is missing"
+        } else {
+            "or a later one is missing, and was not pruned"
+        };
+        Err(log::corrupt(self.reading, fault))
+    }
+
+    fn conclude(&self, compared: Result<Option<Divergence>>) -> Result<Verification> {
+        let divergence = match compared {
+            Err(Error { code: Code::CorruptLog, message, .. }) => {
+                Some(Divergence { seq: self.reading, fault: message, is_repairable: false })
+            }
+            compared => compared?,
+        };
+        let live = self.state.runs.iter().map(Run::summary).collect();
+        Ok(Verification {
+            events: self.events,
+            digest: self.digest.finalize(),
+            divergence,
+            live,
+            at: self.at,
+        })
     }
 }
 
@@ -94,18 +146,18 @@ struct Expected {
 
 impl Snapshot<'_> {
     pub fn verify(&self) -> Result<Verification> {
-        let mut fold = Fold::default();
-        let mut expected = Expected::default();
+        let (mut fold, mut expected) = (Fold::default(), Expected::default());
         let folded =
-            fold.run(&self.events, |seq, derived| self.expect(&mut expected, seq, derived));
-        let divergence = match folded {
-            Ok(()) => self.compare(expected, fold.last_seq())?,
-            Err(Error { code: Code::CorruptLog, message, .. }) => {
-                Some(Divergence { seq: fold.last_seq() + 1, fault: message, is_repairable: false })
-            }
-            Err(error) => return Err(error),
-        };
-        Ok(Verification { events: fold.events, digest: fold.digest.finalize(), divergence })
+            fold.take_all(&self.events, |seq, derived| self.expect(&mut expected, seq, derived));
+        fold.conclude(folded.and_then(|()| self.compare(expected, fold.last_seq())))
+    }
+
+    /// The chains of one stream or of all, up to an event. The views are those of now and of all
+    /// streams, so they are not compared.
+    pub fn verify_part(&self, stream: Option<&Stream>, until: Seq) -> Result<Verification> {
+        let mut fold = Fold::default();
+        let folded = self.walk_links(stream, 0..=until, |link| fold.take(link, |_, _| Ok(())));
+        fold.conclude(folded.map(|()| None))
     }
 
     fn expect(&self, expected: &mut Expected, seq: Seq, derived: Derived) -> Result<()> {
@@ -155,13 +207,16 @@ impl Snapshot<'_> {
     }
 }
 
-pub(super) fn rebuild(transaction: &WriteTransaction) -> Result<()> {
+/// Returns the digest of the events.
+pub(super) fn rebuild(transaction: &WriteTransaction) -> Result<blake3::Hash> {
     transaction.delete_table(SPANS).stored()?;
     transaction.delete_table(VIEWS).stored()?;
     let mut spans = transaction.open_table(SPANS).stored()?;
     let mut views = transaction.open_table(VIEWS).stored()?;
-    Fold::default().run(&transaction.open_table(EVENTS).stored()?, |_, derived| match derived {
+    let mut fold = Fold::default();
+    fold.take_all(&transaction.open_table(EVENTS).stored()?, |_, derived| match derived {
         Derived::Span(key) => spans.insert(&key[..], ()).stored().map(drop),
         Derived::Row(change) => change_row(&mut views, change),
-    })
+    })?;
+    Ok(fold.digest.finalize())
 }

@@ -7,11 +7,10 @@ use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable};
 
 use super::log::{self, Link};
 use super::{EVENTS, SPANS, Stored, Tip, VIEWS, closed};
-use crate::core::record::{Event, Instance, Record, Seq, Stream};
-use crate::core::run::Run;
-use crate::core::run::event::RunEvent;
-use crate::core::views::{Cold, Key};
-use crate::error::Result;
+use crate::core::record::{Instance, Record, Seq, Stream};
+use crate::core::run::{Header, Run};
+use crate::core::views::{Cold, Key, Order, Visit};
+use crate::error::{Code, Error, Result};
 
 pub struct Snapshot<'a> {
     pub(super) events: ReadOnlyTable<u64, &'static [u8]>,
@@ -51,39 +50,49 @@ impl<'a> Snapshot<'a> {
         range: RangeInclusive<Seq>,
         mut visit: impl FnMut(Record) -> Result<bool>,
     ) -> Result<()> {
-        if range.is_empty() {
-            return Ok(());
-        }
-        if let Some(stream) = stream {
-            let tables = (&self.events, &self.spans);
-            return log::walk_stream(tables, stream, range, |link| visit(link.record()?));
-        }
-        for entry in self.events.range(range).stored()? {
-            let (seq, stored) = entry.stored()?;
-            if !visit(Link::parse(seq.value(), stored.value())?.record()?)? {
-                break;
-            }
-        }
-        Ok(())
+        self.walk_links(stream, range, |link| visit(link.record()?))
     }
 
-    /// The run as it was after event `until`, if it had been spawned by then. `observe` sees each
-    /// event with the state that it led to.
-    pub fn fold_run(
+    /// Visits every event, with its hash.
+    pub fn walk_hashed(
         &self,
-        instance: Instance,
-        until: Seq,
-        mut observe: impl FnMut(&Run, &Record),
-    ) -> Result<Option<Run>> {
+        mut visit: impl FnMut(Record, &[u8; 32]) -> Result<()>,
+    ) -> Result<()> {
+        self.walk_links(None, 0..=Seq::MAX, |link| visit(link.record()?, link.hash).map(|()| true))
+    }
+
+    pub(super) fn walk_links(
+        &self,
+        stream: Option<&Stream>,
+        range: RangeInclusive<Seq>,
+        visit: impl FnMut(Link) -> Result<bool>,
+    ) -> Result<()> {
+        match stream {
+            _ if range.is_empty() => Ok(()),
+            Some(stream) => log::walk_stream((&self.events, &self.spans), stream, range, visit),
+            None => log::walk_all(&self.events, range, visit),
+        }
+    }
+
+    /// The run as it was after event `until`, if it had been spawned by then.
+    pub fn run_at(&self, instance: Instance, until: Seq) -> Result<Option<Run>> {
+        self.fold_run(instance, 0..=until)
+    }
+
+    /// The run's present round, as it was after event `until`.
+    pub fn round_at(&self, run: &Header, until: Seq) -> Result<Run> {
+        let round = self.fold_run(run.instance, run.started.seq..=until)?;
+        round.ok_or_else(|| {
+            Error::new(Code::UnknownRun, format!("run `{}` has been pruned", run.id))
+        })
+    }
+
+    fn fold_run(&self, instance: Instance, range: RangeInclusive<Seq>) -> Result<Option<Run>> {
         let mut run = None;
-        self.walk(Some(&Stream::Run(instance)), 0..=until, |record| {
-            let Event::Run(event) = &record.event;
-            if let RunEvent::Spawned(launch) = event {
-                run = Some(Run::new(instance, record.mark(), launch.clone()));
-            }
-            if let Some(run) = &mut run {
-                run.apply(record.mark(), event);
-                observe(run, &record);
+        self.walk(Some(&Stream::Run(instance)), range, |record| {
+            if let Some((_, event)) = record.of_run() {
+                run = Run::starting(instance, record.mark(), event).or(run.take());
+                run.iter_mut().for_each(|run| run.apply(record.mark(), event));
             }
             Ok(true)
         })?;
@@ -96,7 +105,11 @@ impl Cold for Snapshot<'_> {
         log::row(&self.views, key)
     }
 
-    fn last_rows(&self, prefix: &Key, limit: usize) -> Result<Vec<Vec<u8>>> {
-        log::last_rows(&self.views, prefix, limit)
+    fn scan(&self, prefix: &Key, order: Order, visit: Visit) -> Result<()> {
+        log::scan(&self.views, prefix, order, visit)
+    }
+
+    fn extent(&self, stream: &Stream) -> Result<(u64, [u8; 32])> {
+        log::extent((&self.events, &self.spans), stream)
     }
 }

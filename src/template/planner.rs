@@ -108,12 +108,8 @@ impl<'a> Planner<'a, '_> {
         };
         let mut flags = self.flags(frame)?;
         if let Some(recover) = &frame.node.settings.recover {
-            let recover = self.node(Frame::new(recover, Some(&frame)))?;
-            if flags.iter().any(|flag| matches!(flag, Flag::Attempts(_))) {
-                flags.push(Flag::Recover(recover));
-            } else {
-                self.nodes.truncate(recover as usize); // It is checked, but could never run.
-            }
+            // Kept even with one attempt: `actorctl retry` makes another.
+            flags.push(Flag::Recover(self.node(Frame::new(recover, Some(&frame)))?));
         }
         self.nodes[id as usize] = plan::Node { body, flags };
         Ok(id)

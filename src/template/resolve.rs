@@ -41,6 +41,8 @@ pub struct Resolved {
     pub artifacts: Vec<Artifact>,
     /// `{state_dir}` or `{communication_file}` was looked up, so a script may read files there.
     pub sees_state_dir: bool,
+    /// What the plan holds under secret-looking names, for views to hide.
+    pub secrets: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -76,7 +78,14 @@ impl Template {
         })?;
         let mut warnings = self.doubtful_values(values, injected);
         let artifacts = self.resolve_artifacts(&extra, &mut evaluator, &mut warnings)?;
-        Ok(Resolved { plan, artifacts, sees_state_dir: evaluator.sees_state_dir, warnings })
+        let Evaluator { sees_state_dir, secrets, .. } = evaluator;
+        Ok(Resolved {
+            plan,
+            artifacts,
+            sees_state_dir,
+            secrets: secrets.into_iter().collect(),
+            warnings,
+        })
     }
 
     /// Finds defaults of the wrong type, and a plan that is oversized whatever the values.

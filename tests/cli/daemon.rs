@@ -1,7 +1,6 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::*;
@@ -180,8 +179,7 @@ fn a_spare_keeper_that_has_died_is_passed_over() {
         keepers.len() == 2 && keepers.iter().all(is_idle)
     });
     for keeper in home.pids_of("__keeper") {
-        signal(keeper, Signal::SIGKILL);
-        eventually("the keeper is dead", || !is_alive(keeper));
+        kill_now(keeper);
     }
     assert_eq!(home.ok(&["run", "--", "echo", "fine"]), "fine\n");
 }
@@ -197,4 +195,27 @@ fn the_diagnostics_are_capped_and_hold_no_values() {
         log.contains("spawn") && !log.contains("marmalade") && log.len() < 10_000,
         "{log:.2000}"
     );
+}
+
+#[test]
+fn stop_does_not_overlook_the_runs_of_a_daemon_that_crashed() {
+    let home = Home::new();
+    home.spawn_sh("job", "echo up; exec sleep 300");
+    home.await_output("job", "up");
+    home.take_daemon_down();
+    assert_eq!(home.refusal(&["daemon", "stop"]), "runs_live");
+    home.take_daemon_down();
+    home.ok(&["daemon", "stop", "--kill"]);
+    assert_eq!(home.jobs(), [""; 0]);
+}
+
+#[test]
+fn a_stop_holds_although_the_warden_has_died() {
+    let home = Home::new();
+    home.ok(&["run", "--", "true"]);
+    let mut follower = home.background(&["events", "-f"]);
+    next_line(&mut follower);
+    kill_now(pid(&home.json(&["daemon", "status"])["warden_pid"]));
+    home.ok(&["daemon", "stop"]);
+    finish(follower).exits(1).complains(&["the daemon was stopped"]);
 }

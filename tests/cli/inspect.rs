@@ -214,3 +214,15 @@ fn recipes_are_listed_shown_and_checked() {
     );
     home.ok(&["recipes", "check", "greet"]);
 }
+
+#[test]
+fn a_secret_is_hidden_when_it_comes_from_a_recipe_too() {
+    let home = Home::new();
+    let recipe = json!({"args": ["password=zebra1"], "defaults": {"api_token": "zebra2"}, "template": "true -p {password} me:{api_token} {cookie=zebra3}"});
+    home.write("recipes/it.json", recipe.to_string());
+    home.ok(&["run", "it"]);
+    assert_eq!(
+        home.steps("it", "argv"),
+        json!([["true", "-p", "[REDACTED]", "me:[REDACTED]", "[REDACTED]"]])
+    );
+}

@@ -119,3 +119,36 @@ fn a_fan_out_wider_than_the_caller_s_descriptor_limit_runs() {
         json!({"active": 0, "completed": 150, "failures": 0, "total": 150})
     );
 }
+
+#[test]
+fn a_timeout_counts_the_time_between_commands_too() {
+    let home = Home::new();
+    let unstartable = json!({"retry": 1_000_000, "template": "no-such-program-zq"});
+    let lingering = json!({"repeat": 1000, "template": "sh -c 'sleep 300 &'"});
+    for plan in [unstartable, lingering] {
+        let status = home.json(&["run", "--timeout", "300ms", "-t", &plan.to_string()]);
+        assert_eq!(status["result"]["reason"], "timeout");
+    }
+    assert_eq!(home.jobs(), [""; 0]);
+}
+
+#[test]
+fn a_list_that_runs_no_command_is_not_retried_and_a_vast_one_holds_nobody_up() {
+    let home = Home::new();
+    let skipped = json!({"when": false, "template": "true"});
+    home.template(&json!({"retry": 4_000_000_000_u32, "accept_output": "review_evidence", "template": [skipped]})).exits(65);
+
+    home.template(&json!({"repeat": 2500, "template": [skipped]})).exits(0);
+    let events = home.events(&["it"]);
+    assert_ne!(events[0]["at"], events[events.len() - 1]["at"], "it took several commits");
+}
+
+#[test]
+fn output_whose_file_has_gone_is_never_passed_off_as_whole() {
+    let home = Home::new();
+    let plan = json!({"parallel": true, "concurrency": 1, "template": ["seq 5000", "rm -r {state_dir}/output"]});
+    home.template(&plan).exits(1).complains(&["bytes of the result are missing"]);
+    let branches = ["truncate -s 5 {state_dir}/output/1.stdout", "wc -l"];
+    let plan = json!(["seq 5000", {"parallel": true, "concurrency": 1, "template": branches}]);
+    assert!(home.template(&plan).stdout.contains("incomplete pipeline stdin"));
+}

@@ -276,8 +276,19 @@ fn silent_and_brief_steps_create_no_files() {
 }
 
 #[test]
-fn a_reader_that_leaves_early_gets_no_complaint() {
+fn a_reader_that_leaves_early_is_told_only_of_a_run_that_goes_on() {
     let home = Home::new();
-    let ran = home.shell("$A run -- seq 1000000 | head -n 1");
+    home.ok(&["run", "--as", "over", "--", "seq", "1000000"]);
+    let ran = home.shell("$A logs over --raw | head -n 1");
     assert_eq!((&*ran.stdout, &*ran.stderr), ("1\n", ""));
+    home.shell("$A run --as on -- sh -c 'seq 1000000; sleep 300' | head -n 1")
+        .complains(&["actorctl kill on"]);
+}
+
+#[test]
+fn late_output_is_no_part_of_a_lone_command_s_result() {
+    let home = Home::new();
+    let script = "(trap 'echo late; exit' TERM; touch up; sleep 300 & wait) & until [ -e up ]; do sleep 0.01; done; echo hi";
+    assert_eq!(home.ok(&["run", "--as", "it", "--", "sh", "-c", script]), "hi\n");
+    assert_eq!(home.ok(&["logs", "it"]), "hi\nlate\n");
 }

@@ -239,3 +239,11 @@ fn the_packaged_survey_describes_a_repository() {
         assert!(survey.contains(finding), "{finding} is not in {survey}");
     }
 }
+
+#[test]
+fn a_session_s_step_speaks_as_that_session() {
+    let home = Home::new();
+    home.ok(&["run", "--as", "private", "--", "true"]);
+    let seen = home.ok(&["--session", "s", "run", "--as", "own", "--", BINARY, "ls"]);
+    assert!(seen.contains("own") && !seen.contains("private"), "{seen}");
+}

@@ -143,6 +143,22 @@ impl Home {
         pid(&self.json(&["daemon", "start"])["pid"])
     }
 
+    /// Kills the daemon and its warden, so that no daemon comes until a client starts one.
+    pub fn take_daemon_down(&self) {
+        let status = self.json(&["daemon", "start"]);
+        kill_now(pid(&status["warden_pid"]));
+        kill_now(pid(&status["pid"]));
+    }
+
+    /// Opens the log itself, while no daemon does.
+    pub fn tamper(&self, change: impl FnOnce(&redb::WriteTransaction)) {
+        self.ok(&["daemon", "stop", "--kill"]);
+        let database = redb::Database::open(self.path.join("log.redb")).unwrap();
+        let transaction = database.begin_write().unwrap();
+        change(&transaction);
+        transaction.commit().unwrap();
+    }
+
     pub fn connect(&self) -> Socket {
         self.ok(&["daemon", "start"]);
         Socket(BufReader::new(UnixStream::connect(self.path.join("daemon.sock")).unwrap()))
@@ -295,8 +311,21 @@ pub fn signal(pid: i32, signal: Signal) {
     kill(Pid::from_raw(pid), signal).unwrap();
 }
 
+pub fn kill_now(pid: i32) {
+    signal(pid, Signal::SIGKILL);
+    eventually("it is dead", || !is_alive(pid));
+}
+
+/// A command that notes each execution in the file `ran`, and then does `script`.
+pub fn noted(name: &str, script: &str) -> String {
+    format!("sh -c 'echo {name} >> ran; {script}'")
+}
+
 pub fn is_alive(pid: i32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut states =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    states.any(|stat| !stat.contains(") Z "))
 }
 
 /// Every regular file below `folder`.

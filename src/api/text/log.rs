@@ -1,19 +1,25 @@
 //! Events, replays and the daemon as text.
 
-use super::{Text, count, duration, lines, or_dash, word};
+use bytesize::ByteSize;
+
+use super::clean::clean;
+use super::{Text, count, duration, headline, lines, or_dash, word};
 use crate::api::admin::{DaemonStatus, Replayed};
 use crate::api::event::{Body, Event, EventPage, Outcome};
 use crate::api::status::Reason;
+use crate::api::storage::{Archived, Compacted, Pruned, Transferred};
 
 impl Text for EventPage {
     fn text(&self) -> String {
-        let width = self.events.last().map_or(0, |event| event.seq.to_string().len());
-        lines(
-            self.events
-                .iter()
-                .map(|event| format!("{:>width$}  {}  {}", event.seq, event.at, story(event))),
-        )
+        timeline(&self.events)
     }
+}
+
+fn timeline(events: &[Event]) -> String {
+    let width = events.last().map_or(0, |event| event.seq.to_string().len());
+    lines(
+        events.iter().map(|event| format!("{:>width$}  {}  {}", event.seq, event.at, story(event))),
+    )
 }
 
 fn story(event: &Event) -> String {
@@ -21,6 +27,19 @@ fn story(event: &Event) -> String {
         Body::RunSpawned { title, steps, .. } => {
             format!("spawned by {}, {}: {title}", event.by, count(*steps, "step"))
         }
+        Body::RunRetried { steps, reusable, .. } => {
+            format!(
+                "retried by {}, with {reusable} of {} to reuse",
+                event.by,
+                count(*steps, "step")
+            )
+        }
+        Body::StepReused { step, title, attempt } => {
+            format!("step {step} reused from attempt {attempt}: {title}")
+        }
+        Body::NodeResumed { step } => format!("step {step} recovers before it starts again"),
+        Body::RunArchived { run, .. } => format!("{run} archived by {}", event.by),
+        Body::RunsPruned { runs } => format!("{} pruned by {}", count(runs.len(), "run"), event.by),
         Body::NodeDelayed { step, delay_ms } => {
             format!("step {step} waits {}", duration(*delay_ms))
         }
@@ -58,7 +77,18 @@ fn verdict(outcome: &Outcome) -> String {
 
 impl Text for Replayed {
     fn text(&self) -> String {
-        match &self.divergence {
+        let story = self.timeline.iter().map(|events| timeline(events) + "\n");
+        let state = self
+            .state
+            .iter()
+            .map(|state| format!("{}\n{}\n", headline(&state.status), state.steps.text()));
+        let live = self.live_runs.iter().flatten().map(|run| {
+            format!(
+                "{} was running, {}/{} steps\n",
+                run.run, run.progress.completed, run.progress.total
+            )
+        });
+        let verdict = match &self.divergence {
             None => format!("ok: {}, digest {}\n", count(self.events, "event"), self.digest),
             Some(divergence) if divergence.repairable => {
                 format!(
@@ -67,7 +97,48 @@ impl Text for Replayed {
                 )
             }
             Some(divergence) => format!("the log is damaged: {}\n", divergence.fault),
-        }
+        };
+        story.chain(state).chain(live).chain([verdict]).collect()
+    }
+}
+
+impl Text for Archived {
+    fn text(&self) -> String {
+        format!("{} archived in {}\n", self.run, self.archive_dir)
+    }
+}
+
+impl Text for Pruned {
+    fn text(&self) -> String {
+        let preserved = self
+            .preserved_artifacts
+            .iter()
+            .map(|it| format!("kept {} of {}: {}", it.name, it.run, it.path));
+        clean(
+            lines(preserved.chain([format!("pruned {}", count(self.pruned.len(), "run"))]))
+                .as_bytes(),
+        )
+    }
+}
+
+impl Text for Compacted {
+    fn text(&self) -> String {
+        format!(
+            "the log went from {} to {}\n",
+            ByteSize(self.bytes_before),
+            ByteSize(self.bytes_after)
+        )
+    }
+}
+
+impl Text for Transferred {
+    fn text(&self) -> String {
+        format!(
+            "{} and {}, digest {}\n",
+            count(self.events, "event"),
+            count(self.files, "file"),
+            self.digest
+        )
     }
 }
 

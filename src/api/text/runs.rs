@@ -60,7 +60,11 @@ pub fn cautions(run: &RunStatus) -> Vec<String> {
 }
 
 fn state(run: &Brief) -> String {
-    if run.stopping { "stopping".into() } else { word(run.status) }
+    match (run.stopping, run.archived) {
+        (true, _) => "stopping".into(),
+        (_, true) => format!("{} (archived)", word(run.status)),
+        _ => word(run.status),
+    }
 }
 
 impl Text for RunStatus {

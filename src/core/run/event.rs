@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::output::{Capture, Output, Piece};
 use crate::bytes::Bytes;
-use crate::core::record::Caller;
+use crate::core::record::{Caller, Instance, Mark, Seq};
 use crate::template::plan::{NodeId, Plan, Scope};
 use crate::template::{Artifact, Source};
 
 /// One execution of one command, numbered from 1 within its run. 0 stands for the run's stdin.
 pub type Attempt = u32;
 
-/// Time on a run's own clock, which only its commands and delays advance. Timeouts are measured
-/// on it, so the time that the daemon was down is charged to nobody.
+/// Time on a run's own clock, which stands still while the daemon is down and none of the run's
+/// commands is running. Timeouts are measured on it.
 pub type Micros = u64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +53,63 @@ pub enum RunEvent {
     },
     Stopping(Stopping),
     Ended(Ending),
+    Retried(Arc<Retry>),
+    /// A command's success in an earlier round stands in for an attempt.
+    StepReused {
+        node: NodeId,
+        entry: Entry,
+        success: Success,
+    },
+    /// A node takes up its failure of an earlier round, to recover before it starts again.
+    Resumed {
+        node: NodeId,
+        entry: Entry,
+        failed_stdout: Output,
+    },
+}
+
+/// The start of another round of a run that had ended. It holds all that the round needs, so a
+/// run's state never depends on more than its latest round.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retry {
+    pub launch: Arc<Launch>,
+    pub history: History,
+    pub last_attempt: Attempt,
+    /// How often each command has been executed so far.
+    pub attempts: Vec<(NodeId, u32)>,
+    pub carried: Vec<(NodeId, Carried)>,
+}
+
+/// What a run was before its latest retry.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// Tells a request that was sent again from a new one.
+    pub request: Instance,
+    pub retries: u32,
+    pub spawned: Mark,
+    pub last_start: Seq,
+    pub last_end: Mark,
+    pub last_status: Status,
+}
+
+/// What a node takes over from an earlier round.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Carried {
+    Success(Success),
+    /// It is to recover first, from an attempt with this stdout.
+    Failure(Output),
+    /// Nothing in it runs again, so there is nothing for its delay to hold back.
+    Undelayed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Success {
+    /// The event that ended the attempt.
+    pub ended: Seq,
+    pub attempt: Attempt,
+    pub duration: Micros,
+    pub stdout: Output,
+    pub stderr: Output,
 }
 
 /// Everything that a run was started with, except its environment.
@@ -96,6 +153,8 @@ pub enum Setting {
     /// The plan mentions the state directory, so that must exist.
     SeesStateDir,
     Artifact(Artifact),
+    /// A text in the plan that views must hide.
+    Secret(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -220,6 +279,17 @@ pub struct Survivor {
     pub name: String,
 }
 
+impl RunEvent {
+    /// The launch, if this event starts a round.
+    pub fn launch(&self) -> Option<&Arc<Launch>> {
+        match self {
+            Self::Spawned(launch) => Some(launch),
+            Self::Retried(retry) => Some(&retry.launch),
+            _ => None,
+        }
+    }
+}
+
 impl Status {
     pub const ALL: [Self; 6] =
         [Self::Running, Self::Done, Self::Failed, Self::Killed, Self::Cancelled, Self::Exited];
@@ -243,6 +313,13 @@ impl Launch {
     pub fn stdin(&self) -> Option<&Capture> {
         self.settings.iter().find_map(|setting| match setting {
             Setting::Stdin(capture) => Some(capture),
+            _ => None,
+        })
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.settings.iter().filter_map(|setting| match setting {
+            Setting::Secret(text) => Some(text.as_str()),
             _ => None,
         })
     }

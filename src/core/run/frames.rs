@@ -25,6 +25,8 @@ pub struct Frame {
     /// When the present attempt runs out of time.
     pub deadline: Option<Micros>,
     pub attempts: u32,
+    /// The present attempt has started a command, or reused one.
+    pub has_worked: bool,
     pub phase: Phase,
 }
 
@@ -36,7 +38,9 @@ pub enum Phase {
     Command,
     Group(Children),
     /// An attempt failed, and another is due.
-    Failed(Settled),
+    Failed {
+        stdout: Output,
+    },
     Recovering,
     Recovered(Settled),
 }
@@ -98,7 +102,8 @@ impl Frames {
         self.enter(node, place);
         self.delays.insert((until_steady_ms, node));
         let phase = Phase::Delayed { until_steady_ms };
-        self.frames.insert(node, Frame { entry, deadline: None, attempts: 0, phase });
+        self.frames
+            .insert(node, Frame { entry, deadline: None, attempts: 0, has_worked: false, phase });
     }
 
     pub fn start(
@@ -113,19 +118,47 @@ impl Frames {
         if matches!(phase, Phase::Group(_)) {
             self.agenda.insert(node);
         }
-        self.frames.insert(node, Frame { entry, deadline, attempts, phase });
+        self.frames.insert(node, Frame { entry, deadline, attempts, has_worked: false, phase });
     }
 
-    pub fn conclude(&mut self, node: NodeId, place: Place, verdict: &Verdict, settled: Settled) {
+    /// Marks the frames around a command, from the innermost out.
+    pub fn note_work(&mut self, lineage: impl Iterator<Item = NodeId>) {
+        for node in lineage {
+            if self
+                .frames
+                .get_mut(&node)
+                .is_some_and(|frame| std::mem::replace(&mut frame.has_worked, true))
+            {
+                return;
+            }
+        }
+    }
+
+    /// Opens the frame as if an attempt had just failed, though none counts against it.
+    pub fn resume(&mut self, node: NodeId, place: Place, entry: Entry, stdout: Output) {
+        self.enter(node, place);
+        let phase = Phase::Failed { stdout };
+        self.frames
+            .insert(node, Frame { entry, deadline: None, attempts: 0, has_worked: false, phase });
+        self.agenda.insert(node);
+    }
+
+    pub fn conclude(
+        &mut self,
+        node: NodeId,
+        place: Place,
+        (clock, retry): (Micros, bool),
+        settled: Settled,
+    ) {
         match (self.enter(node, place), place.parent()) {
-            (Some(mut frame), _) if verdict.retry => {
-                frame.entry.clock = verdict.clock;
-                frame.phase = Phase::Failed(settled);
+            (Some(mut frame), _) if retry => {
+                frame.entry.clock = clock;
+                frame.phase = Phase::Failed { stdout: settled.stdout };
                 self.frames.insert(node, frame);
                 self.agenda.insert(node);
             }
             (_, None) => self.result = Some(settled),
-            (_, Some(parent)) => self.hand_up(parent, place, settled, verdict.clock),
+            (_, Some(parent)) => self.hand_up(parent, place, settled, clock),
         }
     }
 

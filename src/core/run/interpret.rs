@@ -1,18 +1,22 @@
 //! The template interpreter: given where a run stands, the one event that comes next.
 
 use super::event::{
-    Attempt, Entry, Exit, Failure, Micros, Reason, RunEvent, StepReport, Verdict, micros,
+    Attempt, Carried, Entry, Exit, Failure, Micros, Reason, RunEvent, StepReport, Verdict, micros,
 };
 use super::frames::{Children, Frame, Phase, Settled};
 use super::join::Join;
 use super::outline::Place;
 use super::output::{Channel, EVIDENCE_MARKER, Output, Piece, starts_with_marker};
-use super::state::Run;
-use crate::core::record::{Seq, Stamp};
+use super::state::{ActiveStep, Run};
+use crate::core::record::{Mark, Stamp};
 use crate::template::plan::{Body, NodeId, ROOT, Scope};
 
 /// `EX_DATAERR`: the output was rejected.
 const REJECTED: u8 = 65;
+
+/// Starting a command and hearing of its end takes less than this, and is charged to its timeouts.
+/// A longer gap was downtime, and is charged to nobody.
+const LONGEST_OVERHEAD: Micros = 250_000;
 
 /// How an attempt of a node went, before the node's own flags have their say.
 pub(super) struct Outcome {
@@ -32,6 +36,10 @@ pub(super) const TIMED_OUT: Failure = failure(1, Reason::Timeout);
 
 pub(super) const fn failure(code: u8, reason: Reason) -> Failure {
     Failure { code, reason, scope: Scope::Continue }
+}
+
+pub(super) fn is_timeout(failure: Option<Failure>) -> bool {
+    failure.is_some_and(|failure| failure.reason == Reason::Timeout)
 }
 
 fn is_past(deadline: Option<Micros>, clock: Micros) -> bool {
@@ -59,9 +67,9 @@ impl Run {
         &self,
         attempt: Attempt,
         report: &StepReport,
-        seq: Seq,
+        Mark { seq, at: now }: Mark,
     ) -> Option<RunEvent> {
-        let node = self.active.get(&attempt)?.node;
+        let ActiveStep { node, since } = *self.active.get(&attempt)?;
         let frame = self.frames.get(node)?;
         let mut outcome = Outcome {
             failure: match report.exit {
@@ -78,19 +86,20 @@ impl Run {
         if let Exit::Unrecorded(why) = &report.exit {
             outcome.stderr.push(Piece::Text(format!("actorctl: {why}\n")));
         }
-        // The keeper, not its stopwatch, has the last word on whether the deadline was met.
-        let measured = frame.entry.clock.saturating_add(report.duration);
-        let clock = match frame.deadline {
-            Some(deadline) if report.exit == Exit::TimedOut => measured.max(deadline),
-            Some(deadline) => measured.min(deadline - 1),
-            None => measured,
-        };
+        let elapsed = micros(now.steady_ms.saturating_sub(since.steady_ms));
+        let was_down = elapsed > report.duration.saturating_add(LONGEST_OVERHEAD);
+        let clock =
+            frame.entry.clock.saturating_add(if was_down { report.duration } else { elapsed });
+        let clock =
+            clock.max(frame.deadline.filter(|_| report.exit == Exit::TimedOut).unwrap_or(0));
         let verdict = self.judge(node, frame, outcome, clock);
         Some(RunEvent::StepEnded { node, attempt, report: report.clone(), verdict })
     }
 
     fn begin(&self, node: NodeId, mut entry: Entry, now: Stamp) -> RunEvent {
-        let Some(delay_ms) = self.plan().node(node).delay_ms() else {
+        let is_spared =
+            matches!(self.carried.get(&node), Some(Carried::Success(_) | Carried::Undelayed));
+        let Some(delay_ms) = self.plan().node(node).delay_ms().filter(|_| !is_spared) else {
             return self.start_attempt(node, entry);
         };
         let time_left = entry.deadline.map_or(Micros::MAX, |end| end.saturating_sub(entry.clock));
@@ -103,6 +112,15 @@ impl Run {
         if is_past(entry.deadline, entry.clock) {
             let outcome = Outcome { failure: Some(TIMED_OUT), stdout: vec![], stderr: vec![] };
             return self.end_untried(node, outcome, entry.clock, true);
+        }
+        match self.carried.get(&node) {
+            Some(&Carried::Success(success)) => {
+                return RunEvent::StepReused { node, entry, success };
+            }
+            Some(&Carried::Failure(failed_stdout)) => {
+                return RunEvent::Resumed { node, entry, failed_stdout };
+            }
+            Some(Carried::Undelayed) | None => {}
         }
         let spec = self.plan().node(node);
         let own_deadline = spec.timeout_ms().map(|ms| entry.clock.saturating_add(micros(ms)));
@@ -132,12 +150,14 @@ impl Run {
         match &frame.phase {
             Phase::Command | Phase::Recovering => None,
             Phase::Delayed { .. } => Some(self.start_attempt(node, frame.entry)),
-            Phase::Failed(failed) => Some(match spec.recover() {
-                Some(recovery) => {
-                    self.begin(recovery, Entry { input: failed.stdout, ..frame.entry }, now)
-                }
-                None => self.start_attempt(node, frame.entry),
-            }),
+            Phase::Failed { stdout } => Some(
+                match spec.recover().filter(|_| !is_past(frame.entry.deadline, frame.entry.clock)) {
+                    Some(recovery) => {
+                        self.begin(recovery, Entry { input: *stdout, ..frame.entry }, now)
+                    }
+                    None => self.start_attempt(node, frame.entry),
+                },
+            ),
             Phase::Recovered(recovery) => Some(match recovery.failure {
                 Some(failure) if failure.scope > Scope::Continue => {
                     self.end_untried(node, (*recovery).into(), frame.entry.clock, false)
@@ -165,18 +185,22 @@ impl Run {
             return Some(self.begin_child(steps[0], frame, frame.entry.input, now));
         };
         let last = last?;
-        if is_past(frame.deadline, frame.entry.clock) {
+        let halted = children.widest_failure > Some(Scope::Continue);
+        let next = steps.get(children.results.len()).filter(|_| !halted);
+        // A last step that ended in time has met the deadline, however late we hear of it.
+        if is_past(frame.deadline, frame.entry.clock)
+            && (next.is_some() || is_timeout(last.failure))
+        {
             let scope = last.failure.map_or(Scope::Continue, |failure| failure.scope);
             let outcome = Outcome { failure: Some(Failure { scope, ..TIMED_OUT }), ..last.into() };
             return Some(self.end_group(node, frame, outcome, last.failure.is_none()));
         }
-        let halted = children.widest_failure > Some(Scope::Continue);
-        Some(match steps.get(children.results.len()) {
-            Some(&next) if !halted => {
+        Some(match next {
+            Some(&next) => {
                 let input = if last.failure.is_some() { Output::Empty } else { last.stdout };
                 self.begin_child(next, frame, input, now)
             }
-            _ => self.end_group(node, frame, last.into(), false),
+            None => self.end_group(node, frame, last.into(), false),
         })
     }
 
@@ -194,7 +218,7 @@ impl Run {
             scope: self.outline.scope(self.plan(), node),
             min_successful,
             children,
-            out_of_time: is_past(frame.deadline, frame.entry.clock),
+            is_past_deadline: is_past(frame.deadline, frame.entry.clock),
         };
         let queued = join.node.children().get(children.results.len());
         match queued.filter(|_| !join.is_halted()) {
@@ -237,7 +261,8 @@ impl Run {
         RunEvent::NodeEnded { node, verdict: self.verdict(node, outcome, clock, false), at_fault }
     }
 
-    /// Applies `accept_output`, `output` and `retry`.
+    /// Applies `accept_output`, `output` and `retry`. A list that ran no command is not tried
+    /// again, as it could only fail in the same way.
     fn judge(&self, node: NodeId, frame: &Frame, mut outcome: Outcome, clock: Micros) -> Verdict {
         let spec = self.plan().node(node);
         if outcome.failure.is_none() {
@@ -253,7 +278,8 @@ impl Run {
         }
         let retry = outcome.failure.is_some()
             && frame.attempts < spec.attempts()
-            && !is_past(frame.entry.deadline, clock)
+            && !(is_timeout(outcome.failure) && is_past(frame.entry.deadline, clock))
+            && frame.has_worked
             && self.stopping.is_none();
         self.verdict(node, outcome, clock, retry)
     }

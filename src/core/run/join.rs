@@ -2,7 +2,7 @@
 
 use super::event::{Failure, Reason};
 use super::frames::{Children, Settled};
-use super::interpret::{Outcome, TIMED_OUT, failure};
+use super::interpret::{Outcome, TIMED_OUT, failure, is_timeout};
 use super::output::{Output, Piece};
 use crate::template::plan::{Node, Plan, Scope};
 
@@ -19,18 +19,19 @@ pub(super) struct Join<'a> {
     pub scope: Scope,
     pub min_successful: Option<u32>,
     pub children: &'a Children,
-    pub out_of_time: bool,
+    pub is_past_deadline: bool,
 }
 
 impl Join<'_> {
     /// Whether queued branches stay unstarted.
     pub fn is_halted(&self) -> bool {
-        self.out_of_time || self.children.widest_failure.is_some_and(|scope| self.is_fatal(scope))
+        self.is_past_deadline
+            || self.children.widest_failure.is_some_and(|scope| self.is_fatal(scope))
     }
 
     /// Once no branch is running, and none will start.
     pub fn outcome(&self) -> Outcome {
-        if self.out_of_time {
+        if self.is_past_deadline && self.branches().any(|branch| is_timeout(branch.failure)) {
             let scope = self.children.widest_failure.filter(|&scope| scope == Scope::Root);
             return self.failed(Failure { scope: scope.unwrap_or_default(), ..TIMED_OUT }, None);
         }

@@ -4,6 +4,7 @@
 
 use super::DEFAULT_GRACE_MS;
 use super::event::{Ending, Reason, RunEvent, Status, Stop, Stopping, Survivor};
+use super::interpret::is_timeout;
 use super::output::Output;
 use super::state::Run;
 use crate::core::record::Stamp;
@@ -19,10 +20,9 @@ impl Run {
         }
         let Some(result) = self.frames.result else { return self.interpret(now) };
         if !self.has_strays {
-            return Some(self.end(now, Vec::new()));
+            return Some(self.end(now, Vec::new(), false));
         }
-        let timed_out = result.failure.is_some_and(|failure| failure.reason == Reason::Timeout);
-        let why = if timed_out { Stop::TimedOut } else { Stop::Finished };
+        let why = if is_timeout(result.failure) { Stop::TimedOut } else { Stop::Finished };
         Some(RunEvent::Stopping(Stopping { why, grace_ms: DEFAULT_GRACE_MS }))
     }
 
@@ -45,15 +45,22 @@ impl Run {
         (self.stopping != Some(stopping)).then_some(RunEvent::Stopping(stopping))
     }
 
-    /// The processes that `why` called to be ended are gone. A later stop may ask for more.
-    pub(super) fn swept(&self, why: Stop, survivors: &[Survivor], now: Stamp) -> Option<RunEvent> {
-        (self.stopping?.why == why).then(|| self.end(now, survivors.to_vec()))
+    /// No process is left to be ended, so the run ends at once.
+    pub(super) fn after_reboot(&self, now: Stamp) -> RunEvent {
+        self.end(now, Vec::new(), true)
     }
 
-    fn end(&self, now: Stamp, survivors: Vec<Survivor>) -> RunEvent {
-        let shown = if self.interruption.is_some() { self.last_step } else { self.frames.result };
+    /// The processes that `why` called to be ended are gone. A later stop may ask for more.
+    pub(super) fn swept(&self, why: Stop, survivors: &[Survivor], now: Stamp) -> Option<RunEvent> {
+        (self.stopping?.why == why).then(|| self.end(now, survivors.to_vec(), false))
+    }
+
+    fn end(&self, now: Stamp, survivors: Vec<Survivor>, has_rebooted: bool) -> RunEvent {
+        let is_cut_short = self.frames.result.is_none().then_some(Stop::KeeperLost);
+        let interruption = self.interruption.or(is_cut_short);
+        let shown = if interruption.is_some() { self.last_step } else { self.frames.result };
         let failure = shown.and_then(|settled| settled.failure);
-        let (status, code, reason) = match (self.interruption, failure) {
+        let (status, code, reason) = match (interruption, failure) {
             (Some(Stop::KeeperLost), _) => (Status::Exited, None, Reason::Lost),
             (Some(_), failure) => {
                 let stopped = failure.filter(|f| f.reason == Reason::Killed && f.code != 0);
@@ -63,13 +70,9 @@ impl Run {
             (None, None) => (Status::Done, Some(0), Reason::Exit),
         };
         let started = self.header.started.at;
-        // A lost keeper may mean a reboot, which the steady clock does not span.
-        let duration_ms = match self.stopping {
-            Some(Stopping { why: Stop::KeeperLost, .. }) => {
-                now.wall_ms.saturating_sub(started.wall_ms)
-            }
-            _ => now.steady_ms.saturating_sub(started.steady_ms),
-        };
+        // The steady clock does not span a reboot.
+        let duration_ms = now.steady_ms.checked_sub(started.steady_ms).filter(|_| !has_rebooted);
+        let duration_ms = duration_ms.unwrap_or(now.wall_ms.saturating_sub(started.wall_ms));
         RunEvent::Ended(Ending {
             status,
             code,

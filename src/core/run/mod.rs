@@ -8,19 +8,21 @@ pub mod ledger;
 mod lifecycle;
 pub mod outline;
 pub mod output;
+pub mod retry;
 pub mod rows;
 mod state;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
-use self::event::{Attempt, Launch, RequestKey, RunEvent, StepReport, Stop, Survivor};
+use self::event::{Attempt, Launch, RequestKey, Retry, RunEvent, StepReport, Stop, Survivor};
 pub use self::state::{Effect, Run};
 pub use self::summary::{Header, NamedStep, Summary};
-use super::record::{Caller, Cause, Event, Fact, Instance, Mark, Stamp, Stream};
-use super::views::{Cold, RowChange};
-use super::{Answer, Consequences, Decision, Moment};
+use super::record::{Caller, Cause, Event, Fact, Instance, Mark, Seq, Stamp, Stream};
+use super::views::Cold;
+use super::{Answer, Command, Consequences, Decision, Moment, retention};
 use crate::error::{Code, Error, Result};
 
 /// The time between SIGTERM and SIGKILL.
@@ -30,16 +32,31 @@ pub const DEFAULT_GRACE_MS: u64 = 2000;
 #[derive(Clone, Debug)]
 pub struct RunCommand {
     pub instance: Instance,
+    pub cause: Cause,
     pub action: Action,
 }
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    Spawn { launch: Arc<Launch>, naming: Naming },
-    Kill { caller: Caller, grace_ms: u64 },
-    StepReported { attempt: Attempt, report: StepReport },
+    Spawn {
+        launch: Arc<Launch>,
+        naming: Naming,
+    },
+    Retry(Arc<Retry>),
+    /// `round` is the event that started it. Word that comes late for one round misses the next.
+    During {
+        round: Seq,
+        happening: Happening,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Happening {
+    Kill { grace_ms: u64 },
+    StepReported { attempt: Attempt, report: Box<StepReport> },
     Swept { why: Stop, survivors: Vec<Survivor> },
     KeeperLost,
+    Reboot,
 }
 
 /// Where a run's id came from, which decides whose place it may take.
@@ -59,7 +76,17 @@ pub struct Runs {
     live: BTreeMap<Instance, Run>,
     /// Runs that may have a decision due.
     restless: BTreeSet<Instance>,
+    /// The run that decided last. They take turns, so that a busy one starves no other.
+    last_turn: Option<Instance>,
     wakeups: BTreeSet<(u64, Instance)>,
+}
+
+impl Happening {
+    /// The command that tells the core of this, in the run's present round.
+    pub fn to(self, run: &Header, cause: Cause) -> Command {
+        let action = Action::During { round: run.started.seq, happening: self };
+        Command::Run(RunCommand { instance: run.instance, cause, action })
+    }
 }
 
 impl Runs {
@@ -72,33 +99,33 @@ impl Runs {
     }
 
     pub(super) fn decide(&self, command: &RunCommand, moment: Moment) -> Result<Decision> {
-        let instance = command.instance;
-        let run = self.get(instance);
-        let mut cause = Cause::Runtime;
+        let (instance, cold) = (command.instance, moment.cold);
         let event = match &command.action {
             Action::Spawn { launch, naming } => {
-                let earlier = earlier_spawn(moment.cold, instance, &launch.owner, launch.key())?;
-                if let Some(earlier) = earlier {
-                    return Ok(Decision { facts: Vec::new(), answer: Answer::Run(earlier) });
+                if let Some(earlier) = earlier_spawn(cold, instance, &launch.owner, launch.key())? {
+                    return Ok(Decision::new(None, Answer::Run(earlier)));
                 }
-                check_id_is_free(moment.cold, launch, *naming)?;
-                cause = Cause::Caller(launch.owner.clone());
+                check_id_is_free(cold, launch, *naming)?;
                 Some(RunEvent::Spawned(launch.clone()))
             }
-            Action::Kill { caller, grace_ms } => {
-                cause = Cause::Caller(caller.clone());
-                run.and_then(|run| run.kill(*grace_ms))
+            Action::Retry(retry) => {
+                retry::admit(cold, instance, retry)?.then(|| RunEvent::Retried(retry.clone()))
             }
-            Action::StepReported { attempt, report } => {
-                run.and_then(|run| run.judge_step(*attempt, report, moment.seq))
+            Action::During { round, happening } => {
+                let run = self.get(instance).filter(|run| run.header.started.seq == *round);
+                run.and_then(|run| match happening {
+                    Happening::Kill { grace_ms } => run.kill(*grace_ms),
+                    Happening::StepReported { attempt, report } => {
+                        run.judge_step(*attempt, report, Mark { seq: moment.seq, at: moment.now })
+                    }
+                    Happening::Swept { why, survivors } => run.swept(*why, survivors, moment.now),
+                    Happening::KeeperLost => run.lose_keeper(),
+                    Happening::Reboot => Some(run.after_reboot(moment.now)),
+                })
             }
-            Action::Swept { why, survivors } => {
-                run.and_then(|run| run.swept(*why, survivors, moment.now))
-            }
-            Action::KeeperLost => run.and_then(Run::lose_keeper),
         };
-        let facts = event.map(|event| fact(instance, cause, event)).into_iter().collect();
-        Ok(Decision { facts, answer: Answer::Run(instance) })
+        let fact = event.map(|event| fact(instance, command.cause.clone(), event));
+        Ok(Decision::new(fact, Answer::Run(instance)))
     }
 
     pub(super) fn next_decision(&mut self, now: Stamp) -> Option<Fact> {
@@ -106,7 +133,7 @@ impl Runs {
         {
             self.restless.insert(instance);
         }
-        while let Some(instance) = self.restless.pop_first() {
+        while let Some(instance) = self.next_turn() {
             if let Some(event) = self.live.get_mut(&instance).and_then(|run| run.next_event(now)) {
                 return Some(fact(instance, Cause::Runtime, event));
             }
@@ -114,8 +141,19 @@ impl Runs {
         None
     }
 
+    fn next_turn(&mut self) -> Option<Instance> {
+        let after_last = self.last_turn.map_or(Bound::Unbounded, Bound::Excluded);
+        self.last_turn = self
+            .restless
+            .range((after_last, Bound::Unbounded))
+            .chain(self.restless.first())
+            .next()
+            .copied();
+        self.restless.take(&self.last_turn?)
+    }
+
     pub(super) fn next_wakeup(&self) -> Option<u64> {
-        self.wakeups.first().map(|&(due, _)| due)
+        if self.restless.is_empty() { self.wakeups.first().map(|&(due, _)| due) } else { Some(0) }
     }
 
     pub(super) fn apply(
@@ -125,12 +163,8 @@ impl Runs {
         event: &RunEvent,
         out: &mut Consequences,
     ) {
-        if let RunEvent::Spawned(launch) = event {
-            let run = Run::new(instance, mark, launch.clone());
-            let summary = run.summary();
-            out.rows.extend(rows::identity_rows(&summary));
-            out.rows.extend(rows::status_rows(&summary));
-            out.rows.push(rows::summary_row(&summary));
+        if let Some(run) = Run::starting(instance, mark, event) {
+            out.rows.extend(rows::at_start(&run.summary()));
             self.live.insert(instance, run);
         }
         let Some(run) = self.live.get_mut(&instance) else { return };
@@ -146,10 +180,7 @@ impl Runs {
             return;
         }
         let summary = run.summary();
-        let while_live = Summary { ended: None, ..summary.clone() };
-        out.rows.extend(rows::status_rows(&while_live).into_iter().map(RowChange::undone));
-        out.rows.extend(rows::status_rows(&summary));
-        out.rows.push(rows::summary_row(&summary));
+        out.rows.extend(rows::at_end(&summary));
         out.ended.push(summary);
         self.live.remove(&instance);
         self.restless.remove(&instance);
@@ -171,6 +202,7 @@ pub fn earlier_spawn(
         let is_theirs = run.header.owner == *owner;
         return is_theirs.then_some(Some(instance)).ok_or_else(|| rows::not_yours(&run.header.id));
     }
+    retention::check_not_pruned(cold, instance)?;
     let Some(key) = key else { return Ok(None) };
     match rows::keyed(cold, owner, &key.key)? {
         Some(run) if run.header.key.as_ref() != Some(key) => {

@@ -1,5 +1,6 @@
 //! The way up through a plan, and the names that users know its steps by.
 
+use crate::error::{Code, Error, Result, nearest};
 use crate::template::plan::{Body, NodeId, Plan, ROOT, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,17 @@ impl Outline {
         self.lineage(node).find_map(|node| plan.node(node).label())
     }
 
+    /// Marks, by node, those that have this id or label and all within them. `None` if none has.
+    fn select(&self, plan: &Plan, name: &str) -> Option<Vec<bool>> {
+        let mut selected = vec![false; plan.nodes.len()];
+        for (id, node) in (0..).zip(&plan.nodes) {
+            let is_within = self.place(id).parent().is_some_and(|parent| selected[parent as usize]);
+            selected[id as usize] =
+                is_within || node.label() == Some(name) || self.id(plan, id) == name;
+        }
+        selected.contains(&true).then_some(selected)
+    }
+
     /// The scope that the node states, or that the sequence directly around it does.
     pub fn scope(&self, plan: &Plan, node: NodeId) -> Scope {
         let inherited = || match self.place(node) {
@@ -84,4 +96,15 @@ impl Outline {
         };
         plan.node(node).failure().or_else(inherited).unwrap_or_default()
     }
+}
+
+/// The steps that a user means by `name`: see [`Outline::select`].
+pub fn select_steps(plan: &Plan, run: &str, name: &str) -> Result<Vec<bool>> {
+    Outline::of(plan).select(plan, name).ok_or_else(|| {
+        let hint = match nearest(name, plan.nodes.iter().filter_map(|node| node.label())) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => format!("list its steps: actorctl inspect {run} steps"),
+        };
+        Error::new(Code::InvalidRequest, format!("run `{run}` has no step `{name}`")).hint(hint)
+    })
 }

@@ -30,23 +30,16 @@ pub enum Capture {
 
 /// A handle on a node's output. It has one size however much it stands for, so handing a large
 /// join to many branches costs nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Output {
     /// No input was given at all. Programs such as `rg` tell this from an empty one.
     Absent,
+    #[default]
     Empty,
     /// The [`Capture`] in the event at `seq`.
-    Captured {
-        seq: Seq,
-        channel: Channel,
-        marked: bool,
-    },
+    Captured { seq: Seq, channel: Channel, marked: bool },
     /// The pieces in the verdict of the event at `seq`.
-    Composed {
-        seq: Seq,
-        channel: Channel,
-        marked: bool,
-    },
+    Composed { seq: Seq, channel: Channel, marked: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,47 +4,67 @@
 //! small; a live run's progress is read from memory.
 
 use super::event::Status;
-use super::summary::Summary;
-use crate::core::record::{Caller, Instance};
-use crate::core::views::{Cold, Key, RowChange, View, damaged};
+use super::summary::{Header, Summary};
+use crate::core::record::{Caller, Instance, Mark, Seq};
+use crate::core::retention;
+use crate::core::views::{Cold, Key, Order, RowChange, View, damaged};
 use crate::error::{Code, Error, Result, nearest};
 
 /// How many recent runs a mistyped id is compared with.
 const TYPO_CANDIDATES: usize = 200;
 
-/// The rows that stay as they are for the whole life of a run.
-pub(super) fn identity_rows(run: &Summary) -> Vec<RowChange> {
+pub(super) fn at_start(run: &Summary) -> Vec<RowChange> {
     let header = &run.header;
-    let name = Key::of(View::RunNames).and(&header.id).ordered(header.started.seq);
-    let mut rows = vec![RowChange::put(name, header.instance)];
+    let mut changes = Vec::new();
+    if let Some(history) = header.history {
+        changes.push(name_row(header, history.last_start).undone());
+        let ended = ended_rows(header, history.last_end, history.last_status);
+        changes.extend(ended.map(RowChange::undone));
+    }
+    changes.extend(of(run));
+    changes
+}
+
+pub(super) fn at_end(run: &Summary) -> Vec<RowChange> {
+    let ended =
+        run.ended.iter().flat_map(|(end, ending)| ended_rows(&run.header, *end, ending.status));
+    [live_row(&run.header).undone(), summary_row(run)].into_iter().chain(ended).collect()
+}
+
+/// All the rows that a run has.
+pub fn of(run: &Summary) -> Vec<RowChange> {
+    let header = &run.header;
+    let mut rows = vec![summary_row(run), name_row(header, header.started.seq)];
     if let Some(key) = &header.key {
         let key = Key::of(View::RunKeys).and(&header.owner).and(&key.key);
         rows.push(RowChange::put(key, header.instance));
     }
+    match &run.ended {
+        Some((end, ending)) => rows.extend(ended_rows(header, *end, ending.status)),
+        None => rows.push(live_row(header)),
+    }
     rows
 }
 
-/// The rows that list and count a run under its present status.
-pub(super) fn status_rows(run: &Summary) -> Vec<RowChange> {
-    let header = &run.header;
-    let Some((end, ending)) = &run.ended else {
-        return vec![RowChange::put(Key::of(View::LiveRuns).and(header.instance), header.instance)];
-    };
-    let owning_session = header.owner.session().map(|_| &header.owner);
-    let viewers = [&Caller::Operator].into_iter().chain(owning_session);
-    viewers
-        .flat_map(|viewer| {
-            let listed = Key::of(View::EndedRuns).and(viewer).ordered(end.seq);
-            [
-                RowChange::put(listed, header.instance),
-                RowChange::Add(total(viewer, ending.status), 1),
-            ]
-        })
-        .collect()
+fn summary_row(run: &Summary) -> RowChange {
+    RowChange::put(Key::of(View::Runs).and(run.header.instance), run)
 }
 
-pub(super) fn summary_row(run: &Summary) -> RowChange {
-    RowChange::put(Key::of(View::Runs).and(run.header.instance), run)
+fn name_row(run: &Header, started: Seq) -> RowChange {
+    RowChange::put(Key::of(View::RunNames).and(&run.id).ordered(started), run.instance)
+}
+
+fn live_row(run: &Header) -> RowChange {
+    RowChange::put(Key::of(View::LiveRuns).and(run.instance), run.instance)
+}
+
+/// An ended run is listed and counted for the operator, and for the session that owns it.
+fn ended_rows(run: &Header, end: Mark, status: Status) -> impl Iterator<Item = RowChange> {
+    let owning_session = run.owner.session().map(|_| &run.owner);
+    [&Caller::Operator].into_iter().chain(owning_session).flat_map(move |viewer| {
+        let listed = Key::of(View::EndedRuns).and(viewer).ordered(end.seq);
+        [RowChange::put(listed, run.instance), RowChange::Add(total(viewer, status), 1)]
+    })
 }
 
 fn total(viewer: &Caller, status: Status) -> Key {
@@ -56,7 +76,10 @@ pub fn live(cold: &dyn Cold) -> Result<Vec<Instance>> {
 }
 
 pub fn get(cold: &dyn Cold, instance: Instance) -> Result<Option<Summary>> {
-    cold.get(&Key::of(View::Runs).and(instance))
+    let Some(run) = cold.get::<Summary>(&Key::of(View::Runs).and(instance))? else {
+        return Ok(None);
+    };
+    Ok(Some(Summary { archive: retention::archive_of(cold, instance)?, ..run }))
 }
 
 /// The run that another row or an event refers to.
@@ -75,10 +98,16 @@ pub fn keyed(cold: &dyn Cold, owner: &Caller, key: &str) -> Result<Option<Summar
     instance.map(|instance| referenced(cold, instance)).transpose()
 }
 
-/// The ended runs that `viewer` may see, latest first.
-pub fn ended(cold: &dyn Cold, viewer: &Caller, limit: usize) -> Result<Vec<Summary>> {
-    let instances = cold.last(&Key::of(View::EndedRuns).and(viewer), limit)?;
-    instances.into_iter().map(|instance| referenced(cold, instance)).collect()
+/// Visits the ended runs that `viewer` may see, by the order of their ends, while `visit` asks for more.
+pub fn each_ended(
+    cold: &dyn Cold,
+    viewer: &Caller,
+    order: Order,
+    mut visit: impl FnMut(Summary) -> bool,
+) -> Result<()> {
+    cold.each(&Key::of(View::EndedRuns).and(viewer), order, |instance| {
+        Ok(visit(referenced(cold, instance)?))
+    })
 }
 
 /// How many ended runs with this status `viewer` may see.
@@ -107,7 +136,16 @@ pub(super) fn not_yours(id: &str) -> Error {
 }
 
 fn unknown(cold: &dyn Cold, caller: &Caller, id: &str) -> Result<Error> {
-    let mut known = ended(cold, caller, TYPO_CANDIDATES)?;
+    if let Some(Err(pruned)) =
+        id.parse().ok().map(|instance| retention::check_not_pruned(cold, instance))
+    {
+        return Ok(pruned);
+    }
+    let mut known = Vec::new();
+    each_ended(cold, caller, Order::Falling, |run| {
+        known.push(run);
+        known.len() < TYPO_CANDIDATES
+    })?;
     for instance in live(cold)? {
         known.push(referenced(cold, instance)?);
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::event::{Attempt, Ending, Launch, Micros, RunEvent, Stop, Stopping, Verdict};
+use super::event::{
+    Attempt, Carried, Ending, History, Launch, Micros, RunEvent, Stop, Stopping, Verdict,
+};
 use super::frames::{Children, Frames, Phase, Settled};
 use super::ledger::Ledger;
 use super::outline::Outline;
@@ -51,6 +53,8 @@ pub struct Run {
     pub(super) stdin: Output,
     pub(super) frames: Frames,
     pub(super) last_attempt: Attempt,
+    /// What nodes that this round has yet to reach take over from earlier ones.
+    pub(super) carried: BTreeMap<NodeId, Carried>,
     /// The latest command to end, which is all that an interrupted run has to show.
     pub(super) last_step: Option<Settled>,
     /// Whether processes were left when the latest command ended.
@@ -60,13 +64,29 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(instance: Instance, spawned: Mark, launch: Arc<Launch>) -> Self {
+    /// The state that `event` begins, if it is a spawn or a retry.
+    pub fn starting(instance: Instance, mark: Mark, event: &RunEvent) -> Option<Self> {
+        let RunEvent::Retried(retry) = event else {
+            return Some(Self::new(instance, (mark, None), event.launch()?.clone()));
+        };
+        let mut run = Self::new(instance, (mark, Some(retry.history)), retry.launch.clone());
+        run.last_attempt = retry.last_attempt;
+        run.carried = retry.carried.iter().copied().collect();
+        run.ledger.carry_over(&retry.attempts);
+        Some(run)
+    }
+
+    fn new(instance: Instance, start: (Mark, Option<History>), launch: Arc<Launch>) -> Self {
         let outline = Outline::of(&launch.plan);
         let values = serde_json::from_str(&launch.values).unwrap_or_default();
-        let redactor = Redactor::for_values(&values);
+        let redactor = Redactor::new(&values, launch.secrets());
+        let header = Header::new(instance, start, &launch, values, &redactor);
+        let spawned = header.spawned();
         Self {
-            header: Arc::new(Header::new(instance, spawned, &launch, values, &redactor)),
+            last_seq: header.started.seq,
+            header: Arc::new(header),
             ledger: Ledger::new(&launch.plan, &outline),
+            carried: BTreeMap::new(),
             stdin: launch
                 .stdin()
                 .map_or(Output::Absent, |capture| capture.handle(spawned.seq, Channel::Stdout)),
@@ -76,7 +96,6 @@ impl Run {
             active: BTreeMap::new(),
             stopping: None,
             ended: None,
-            last_seq: spawned.seq,
             frames: Frames::default(),
             last_attempt: 0,
             last_step: None,
@@ -96,32 +115,45 @@ impl Run {
     pub fn apply(&mut self, mark: Mark, event: &RunEvent) {
         self.last_seq = mark.seq;
         match event {
-            RunEvent::Spawned(_) => {}
+            RunEvent::Spawned(_) | RunEvent::Retried(_) => {}
             &RunEvent::Delayed { node, entry, until_steady_ms } => {
                 self.frames.delay(node, self.outline.place(node), entry, until_steady_ms);
+            }
+            &RunEvent::Resumed { node, entry, failed_stdout } => {
+                self.carried.remove(&node);
+                self.frames.resume(node, self.outline.place(node), entry, failed_stdout);
+                self.ledger.resume(node, mark.seq, failed_stdout);
             }
             &RunEvent::GroupStarted { node, entry, deadline } => {
                 let phase = Phase::Group(Children::default());
                 self.frames.start(node, self.outline.place(node), entry, deadline, phase);
-                self.ledger.blame(node, None);
+                self.ledger.start_group(node, mark.seq);
             }
             &RunEvent::StepStarted { node, entry, deadline, attempt } => {
                 self.frames.start(node, self.outline.place(node), entry, deadline, Phase::Command);
-                self.ledger.start(node, attempt, &self.outline);
+                self.frames.note_work(self.outline.lineage(node));
+                self.ledger.start_step(node, mark.seq, attempt);
                 self.active.insert(attempt, ActiveStep { node, since: mark.at });
                 self.last_attempt = attempt;
             }
+            &RunEvent::StepReused { node, entry, success } => {
+                let settled =
+                    Settled { failure: None, stdout: success.stdout, stderr: success.stderr };
+                self.carried.remove(&node);
+                self.ledger.reuse(node, mark.seq, success);
+                self.frames.note_work(self.outline.lineage(node).skip(1));
+                self.frames.conclude(node, self.outline.place(node), (entry.clock, false), settled);
+            }
             RunEvent::StepEnded { node, attempt, report, verdict } => {
+                let settled = self.conclude(*node, verdict, mark.seq);
                 self.active.remove(attempt);
-                self.ledger.end(*node, report, verdict.failure);
+                self.ledger.end_step(*node, mark.seq, report, settled);
                 self.has_strays = report.others_alive || report.pipes_held;
-                self.last_step = Some(self.conclude(*node, verdict, mark.seq));
+                self.last_step = Some(settled);
             }
             RunEvent::NodeEnded { node, verdict, at_fault } => {
-                if *at_fault {
-                    self.ledger.blame(*node, verdict.failure);
-                }
-                self.conclude(*node, verdict, mark.seq);
+                let settled = self.conclude(*node, verdict, mark.seq);
+                self.ledger.end_node(*node, mark.seq, settled, *at_fault);
             }
             RunEvent::Stopping(stopping) => {
                 if self.frames.result.is_none() {
@@ -140,7 +172,22 @@ impl Run {
 
     fn conclude(&mut self, node: NodeId, verdict: &Verdict, seq: Seq) -> Settled {
         let settled = Settled::of(verdict, seq);
-        self.frames.conclude(node, self.outline.place(node), verdict, settled);
+        self.frames.conclude(
+            node,
+            self.outline.place(node),
+            (verdict.clock, verdict.retry),
+            settled,
+        );
+        // A list that is tried again runs whole, so what it did not reach is of no use any more.
+        if verdict.retry {
+            let after = self.carried.range(node..).map(|(&later, _)| later);
+            let within: Vec<_> = after
+                .take_while(|&later| self.outline.lineage(later).any(|it| it == node))
+                .collect();
+            for stale in within {
+                self.carried.remove(&stale);
+            }
+        }
         settled
     }
 

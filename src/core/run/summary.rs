@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::event::{Ending, Launch, Origin, ProcessId, RequestKey, Setting, Status};
+use super::event::{Ending, History, Launch, Origin, ProcessId, RequestKey, Setting, Status};
 use super::ledger::{Progress, StepStatus};
 use super::state::Run;
 use crate::bytes::Bytes;
@@ -20,13 +20,15 @@ const TITLE_CHARS: usize = 120;
 const SHOWN_VALUES: usize = 32;
 const VALUE_CHARS: usize = 200;
 
-/// What is known of a run from its start.
+/// What is known of a run from the start of its present round.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub instance: Instance,
     pub id: String,
     pub owner: Caller,
+    /// The spawn, or the latest retry.
     pub started: Mark,
+    pub history: Option<History>,
     pub keeper: ProcessId,
     pub recipe: Option<String>,
     /// The recipe, template or command, in one short line.
@@ -52,6 +54,9 @@ pub struct Summary {
     pub dropped: u64,
     pub stopping: bool,
     pub ended: Option<(Mark, Ending)>,
+    /// Its folder among the archived ones. Another stream knows that, so it is a row of its own.
+    #[serde(skip)]
+    pub archive: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,9 +66,13 @@ pub struct NamedStep {
 }
 
 impl Header {
+    pub fn spawned(&self) -> Mark {
+        self.history.map_or(self.started, |history| history.spawned)
+    }
+
     pub(super) fn new(
         instance: Instance,
-        started: Mark,
+        (started, history): (Mark, Option<History>),
         launch: &Launch,
         values: serde_json::Map<String, Value>,
         redactor: &Redactor,
@@ -86,6 +95,7 @@ impl Header {
             id: launch.id.clone(),
             owner: launch.owner.clone(),
             started,
+            history,
             keeper: launch.keeper,
             recipe,
             title: shorten(&title, TITLE_CHARS),
@@ -121,10 +131,11 @@ impl Summary {
 impl Run {
     pub fn summary(&self) -> Summary {
         let active = self.active.values().map(|step| (self.name(step.node), step.since));
-        let failed = self.ledger.failed().filter_map(|node| match self.ledger.step(node).status {
-            StepStatus::Failed(failure) => Some((self.name(node), failure.code)),
-            _ => None,
-        });
+        let failed =
+            self.ledger.failed().iter().filter_map(|&node| match self.ledger.step(node).status {
+                StepStatus::Failed(failure) => Some((self.name(node), failure.code)),
+                _ => None,
+            });
         Summary {
             header: self.header.clone(),
             last_seq: self.last_seq,
@@ -134,6 +145,7 @@ impl Run {
             dropped: self.ledger.dropped,
             stopping: self.stopping.is_some() && self.ended.is_none(),
             ended: self.ended.clone(),
+            archive: None,
         }
     }
 

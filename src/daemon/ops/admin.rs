@@ -1,33 +1,12 @@
-//! Replay, and the daemon's own status and end.
+//! The daemon's own status and end.
 
 use super::status::Followed;
-use super::{Call, Serve};
-use crate::api::admin::{
-    DaemonStatus, Divergence, GetDaemon, LiveRuns, Replay, Replayed, StopDaemon,
-};
+use super::{Call, Serve, detached};
+use crate::api::admin::{DaemonStatus, GetDaemon, LiveRuns, StopDaemon};
+use crate::api::text::count;
 use crate::core::run::DEFAULT_GRACE_MS;
-use crate::daemon::writer::Chore;
-use crate::daemon::{Farewell, blocking};
-use crate::error::{Code, Context, Error, Result};
-
-impl Serve for Replay {
-    async fn serve(self, call: Call) -> Result<Replayed> {
-        if self.rebuild {
-            call.daemon.writer.chore(Chore::Rebuild).await?;
-        }
-        let verification = blocking(move || call.daemon.store.read()?.verify()).await?;
-        Ok(Replayed {
-            ok: verification.divergence.is_none(),
-            events: verification.events,
-            digest: verification.digest.to_string(),
-            divergence: verification.divergence.map(|found| Divergence {
-                seq: found.seq,
-                fault: found.fault,
-                repairable: found.is_repairable,
-            }),
-        })
-    }
-}
+use crate::daemon::Farewell;
+use crate::error::{Code, Error, Result};
 
 impl Serve for GetDaemon {
     async fn serve(self, call: Call) -> Result<DaemonStatus> {
@@ -37,28 +16,23 @@ impl Serve for GetDaemon {
 
 impl Serve for StopDaemon {
     async fn serve(self, call: Call) -> Result<DaemonStatus> {
-        tokio::spawn(stop(call, self.live_runs)).await.context("stop the daemon")?
+        detached(stop(call, self.live_runs)).await
     }
 }
 
 async fn stop(call: Call, live_runs: LiveRuns) -> Result<DaemonStatus> {
     let daemon = &call.daemon;
-    let farewell = match live_runs {
-        LiveRuns::Refuse => {
-            daemon.writer.chore(Chore::CloseIfIdle).await.map(|()| Farewell::Stop)?
+    let hands_over = live_runs == LiveRuns::HandOver;
+    let farewell = if hands_over { Farewell::Restart } else { Farewell::Stop };
+    // Again if need be: a run may be spawned while the others are dying.
+    while !daemon.leave(farewell, !hands_over).await {
+        if live_runs == LiveRuns::Refuse {
+            let runs = count(daemon.board.all().len(), "live run");
+            return Err(Error::new(Code::RunsLive, format!("the daemon still has {runs}"))
+                .hint("end them with --kill, or hand them to a new daemon with --restart"));
         }
-        LiveRuns::HandOver => {
-            daemon.writer.chore(Chore::Close).await.map(|()| Farewell::Restart)?
-        }
-        LiveRuns::Kill => {
-            // Again if need be: a run may be spawned while the others are dying.
-            while daemon.writer.chore(Chore::CloseIfIdle).await.is_err() {
-                kill_all(&call).await?;
-            }
-            Farewell::Stop
-        }
-    };
-    daemon.farewell.send_replace(Some(farewell));
+        kill_all(&call).await?;
+    }
     Ok(DaemonStatus::of_this_process(daemon.board.all().len()))
 }
 
@@ -71,9 +45,11 @@ async fn kill_all(call: &Call) -> Result<()> {
         )
         .hint("only the operator, with no session set, can end them"));
     }
+    let mut recorded = Ok(());
     for run in &mut runs {
-        call.kill(run, DEFAULT_GRACE_MS).await?;
+        recorded = recorded.and(call.kill(run, DEFAULT_GRACE_MS).await);
     }
+    recorded?;
     for run in &mut runs {
         run.end().await;
     }

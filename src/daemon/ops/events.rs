@@ -1,24 +1,24 @@
 //! Reading the log, a page at a time.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 
 use super::{Call, Serve};
-use crate::api::event::{Event, EventPage, ReadEvents};
-use crate::core::record::{self, Instance, Record, Seq, Stream};
-use crate::core::run::event::RunEvent;
-use crate::core::run::{Run, rows};
+use crate::api::event::{Event, EventPage, Narrator, ReadEvents};
+use crate::core::record::{Caller, Record, Seq, Stream};
 use crate::core::views::damaged;
 use crate::daemon::blocking;
+use crate::daemon::board::lock;
 use crate::error::Result;
 use crate::store::Snapshot;
 
 const PAGE: usize = 2000;
 
-/// The plans that name the steps of the runs that a connection is in the middle of reading.
+/// Where a connection's last page ended, and the narrator that can go on from there.
 #[derive(Clone, Default)]
-pub struct Names(Arc<Mutex<HashMap<Instance, Run>>>);
+pub struct Reading(Arc<Mutex<Option<(Place, Narrator)>>>);
+
+type Place = (Option<Stream>, Seq);
 
 impl Serve for ReadEvents {
     async fn serve(mut self, call: Call) -> Result<EventPage> {
@@ -56,38 +56,34 @@ impl Call {
         last: Option<usize>,
     ) -> Result<EventPage> {
         let snapshot = self.daemon.store.read()?;
+        let going_on = lock(&self.reading.0)
+            .take()
+            .filter(|((read, until), _)| (read, *until) == (&stream, since));
+        let mut narrator = going_on.map(|(_, narrator)| narrator).unwrap_or_default();
         let (mut events, mut cursor, mut read) = (VecDeque::new(), since, 0);
         let is_full = |read| last.is_none() && read == PAGE;
         snapshot.walk(stream.as_ref(), since.saturating_add(1)..=Seq::MAX, |record| {
-            events.extend(self.describe(&snapshot, &record)?);
+            events.extend(narrate(&mut narrator, &snapshot, &record, &self.caller)?);
             if last.is_some_and(|last| events.len() > last) {
                 events.pop_front();
             }
             (cursor, read) = (record.seq, read + 1);
             Ok(!is_full(read))
         })?;
+        *lock(&self.reading.0) = Some(((stream, cursor), narrator));
         Ok(EventPage { events: events.into(), cursor, more: is_full(read), ended: false })
     }
+}
 
-    /// `None` for an event that the caller may not see.
-    fn describe(&self, snapshot: &Snapshot, record: &Record) -> Result<Option<Event>> {
-        let (Stream::Run(instance), record::Event::Run(event)) = (&record.stream, &record.event);
-        let mut names = self.names.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let run = match (names.entry(*instance), event) {
-            (Entry::Occupied(known), _) => known.into_mut(),
-            (Entry::Vacant(slot), RunEvent::Spawned(launch)) => {
-                slot.insert(Run::new(*instance, record.mark(), launch.clone()))
-            }
-            (Entry::Vacant(slot), _) => {
-                let spawned = rows::referenced(snapshot, *instance)?.header.started.seq;
-                let run = snapshot.fold_run(*instance, spawned, |_, _| {})?;
-                slot.insert(run.ok_or_else(|| damaged(format!("run {instance} has no events")))?)
-            }
-        };
-        let described = self.caller.may_reach(&run.header.owner).then(|| Event::of(record, run));
-        if matches!(event, RunEvent::Ended(_)) {
-            names.remove(instance);
-        }
-        Ok(described)
-    }
+pub fn narrate(
+    narrator: &mut Narrator,
+    snapshot: &Snapshot,
+    record: &Record,
+    viewer: &Caller,
+) -> Result<Option<Event>> {
+    narrator.tell(record, viewer, |instance| {
+        snapshot
+            .run_at(instance, record.seq)?
+            .ok_or_else(|| damaged(format!("run {instance} is not indexed")))
+    })
 }

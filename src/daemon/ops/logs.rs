@@ -11,8 +11,9 @@ use crate::api::text::clean::Cleaner;
 use crate::core::run::Summary;
 use crate::core::run::event::Status;
 use crate::core::run::output::Output;
+use crate::daemon::writer::HEAL_EVERY;
 use crate::daemon::{Daemon, blocking};
-use crate::error::{Context, Result};
+use crate::error::{Code, Context, Result};
 use crate::segment::Segment;
 use crate::store::output::{Files, Outputs};
 
@@ -39,17 +40,8 @@ impl Daemon {
         selection: &Selection,
         read: impl FnOnce(&mut Transcript) -> Result<T>,
     ) -> Result<T> {
-        let (snapshot, files) = (self.store.read()?, Files::of(&self.home, &run.header));
-        read(&mut Transcript::new(&snapshot, files, &run.header, selection)?)
-    }
-
-    /// The last bytes of all the steps' stdout, and of their stderr.
-    pub(super) fn last_output(&self, run: &Summary, budget: usize) -> Result<[Vec<u8>; 2]> {
-        let [stdout, stderr] = self.with_transcript(run, &Selection::default(), |transcript| {
-            transcript.whole_chars = true;
-            transcript.last(usize::MAX, budget as u64)
-        })?;
-        Ok([text_of(&[stdout])?.into(), text_of(&[stderr])?.into()])
+        let (snapshot, files) = (self.store.read()?, Files::of(&self.home, run));
+        read(&mut Transcript::new(&snapshot, files, run, selection)?)
     }
 
     fn read_page(&self, run: &Summary, selection: &Selection) -> Result<OutputPage> {
@@ -81,7 +73,7 @@ impl Daemon {
     }
 }
 
-fn text_of(endings: &[Ending]) -> Result<String> {
+pub fn text_of(endings: &[Ending]) -> Result<String> {
     let mut text = Cleaner::new(Vec::new());
     let written =
         endings.iter().flat_map(|ending| &ending.chunks).try_for_each(|chunk| text.chunk(chunk));
@@ -124,16 +116,14 @@ impl Serve for ReadOutput {
         let mut followed = call.find(&self.selection.run).await?;
         loop {
             let run = if self.wait { followed.now() } else { followed.flushed().await };
-            let is_small =
-                run.last_seq - run.header.started.seq < FEW_EVENTS || run.header.is_lone_command;
-            let mut page =
-                if is_small && self.selection.lines.is_none() && self.selection.step.is_none() {
-                    call.daemon.read_page(&run, &self.selection)?
-                } else {
-                    let (daemon, run, selection) =
-                        (call.daemon.clone(), run.clone(), self.selection.clone());
-                    blocking(move || daemon.read_page(&run, &selection)).await?
-                };
+            let mut page = match self.read_page(&call, &run).await {
+                // The run goes on while the store is failing, so its follower should too.
+                Err(error) if error.code == Code::Storage && self.wait => {
+                    tokio::time::sleep(HEAL_EVERY).await;
+                    continue;
+                }
+                page => page?,
+            };
             if run.ended.is_some() && !page.more {
                 page.ended = Some(call.daemon.status(run).await?);
             }
@@ -143,6 +133,19 @@ impl Serve for ReadOutput {
             self.selection.since = Some(page.cursor);
             followed.activity().await;
         }
+    }
+}
+
+impl ReadOutput {
+    async fn read_page(&self, call: &Call, run: &Summary) -> Result<OutputPage> {
+        let Selection { lines, step, attempt, .. } = &self.selection;
+        let is_small =
+            run.last_seq - run.header.started.seq < FEW_EVENTS || run.header.is_lone_command;
+        if is_small && lines.is_none() && step.is_none() && attempt.is_none() {
+            return call.daemon.read_page(run, &self.selection);
+        }
+        let (daemon, run, selection) = (call.daemon.clone(), run.clone(), self.selection.clone());
+        blocking(move || daemon.read_page(&run, &selection)).await
     }
 }
 
@@ -157,10 +160,8 @@ impl Serve for GetResult {
         };
         blocking(move || {
             let daemon = &call.daemon;
-            let outputs = Outputs {
-                snapshot: &daemon.store.read()?,
-                files: &Files::of(&daemon.home, &run.header),
-            };
+            let outputs =
+                Outputs { snapshot: &daemon.store.read()?, files: &Files::of(&daemon.home, &run) };
             Ok(FullResult {
                 status,
                 stdout: outputs.segments(stdout)?,

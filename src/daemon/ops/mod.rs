@@ -6,10 +6,16 @@ mod files;
 mod logs;
 mod matching;
 mod recipes;
+mod replay;
+mod result_tail;
+mod retry;
 mod runs;
 mod spawn;
+mod start;
 mod status;
+mod storage;
 mod transcript;
+mod transfer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +33,7 @@ const LONGEST_NAME: usize = 128;
 /// What lasts as long as a client's connection.
 pub struct Connected {
     daemon: Arc<Daemon>,
-    names: events::Names,
+    reading: events::Reading,
 }
 
 /// One request's view of the daemon.
@@ -35,17 +41,17 @@ pub struct Connected {
 struct Call {
     daemon: Arc<Daemon>,
     caller: Caller,
-    names: events::Names,
+    reading: events::Reading,
 }
 
 trait Serve: Operation {
-    /// Dropped if the client goes away, so whatever must be finished runs in a task of its own.
+    /// Dropped if the client goes away, so whatever must be finished is [`detached`].
     fn serve(self, call: Call) -> impl Future<Output = Result<Self::Reply>> + Send;
 }
 
 impl Connected {
     pub fn new(daemon: Arc<Daemon>) -> Arc<Self> {
-        Arc::new(Self { daemon, names: events::Names::default() })
+        Arc::new(Self { daemon, reading: events::Reading::default() })
     }
 
     async fn perform<O: Serve>(&self, request: Request) -> Vec<u8> {
@@ -69,7 +75,7 @@ impl Connected {
                 .serve(Call {
                     daemon: self.daemon.clone(),
                     caller: caller?,
-                    names: self.names.clone(),
+                    reading: self.reading.clone(),
                 })
                 .await
         };
@@ -117,6 +123,11 @@ fn check_name(kind: &str, name: &str) -> Result<()> {
     let shown = crate::redact::shorten(name, 60);
     Err(Error::new(Code::InvalidRequest, format!("`{shown}` cannot be a {kind}"))
         .hint(format!("use up to {LONGEST_NAME} letters, digits, `_`, `.` and `-`")))
+}
+
+/// Runs work that must be finished even if its client goes away.
+async fn detached<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    tokio::spawn(work).await.expect("a panic aborts, and the runtime is never dropped")
 }
 
 /// `None` if the time ran out.

@@ -8,12 +8,12 @@ use super::status::Followed;
 use super::{Call, Serve, within};
 use crate::api::run::{GetStatus, GetSteps, Kill, List, Listed, Listing, Steps, Wait, Waited};
 use crate::api::status::{Brief, RunStatus};
-use crate::core::record::Seq;
+use crate::core::record::{Cause, Seq};
 use crate::core::run::event::{Status, Stop, Stopping};
-use crate::core::run::{Action, DEFAULT_GRACE_MS, Effect, Summary, rows};
-use crate::core::views::damaged;
+use crate::core::run::{DEFAULT_GRACE_MS, Effect, Happening, Summary, rows};
+use crate::core::views::Order;
+use crate::daemon::blocking;
 use crate::daemon::board::Errand;
-use crate::daemon::{blocking, link};
 use crate::error::Result;
 use crate::os;
 
@@ -63,8 +63,8 @@ impl Serve for Kill {
 impl Call {
     /// Returns once the kill is in the log. If it cannot be put there, the signals go out anyway.
     pub async fn kill(&self, run: &mut Followed, grace_ms: u64) -> Result<()> {
-        let kill = Action::Kill { caller: self.caller.clone(), grace_ms };
-        let asked = self.daemon.writer.ask(link::command(run.now().header.instance, kill)).await;
+        let kill = Happening::Kill { grace_ms }.to(&run.now().header, Cause::of(&self.caller));
+        let asked = self.daemon.writer.ask(kill).await;
         asked.map(drop).map_err(|error| {
             run.send(Errand::Effect(Effect::Sweep(Stopping { why: Stop::Killed, grace_ms })));
             error.within("the run is being ended, but that is not recorded yet")
@@ -74,11 +74,11 @@ impl Call {
 
 impl Serve for List {
     async fn serve(self, call: Call) -> Result<Listing> {
-        if self.all { blocking(move || list(&call, usize::MAX)).await } else { list(&call, RECENT) }
+        if self.all { blocking(move || list(&call, true)).await } else { list(&call, false) }
     }
 }
 
-fn list(call: &Call, most_ended: usize) -> Result<Listing> {
+fn list(call: &Call, all: bool) -> Result<Listing> {
     let snapshot = call.daemon.store.read()?;
     // The store says which runs are live, so that none is listed twice or missed as it ends.
     let mut live = Vec::new();
@@ -95,7 +95,11 @@ fn list(call: &Call, most_ended: usize) -> Result<Listing> {
         ended => rows::count(&snapshot, &call.caller, ended),
     };
     let totals = Status::ALL.into_iter().map(|status| Ok((status.into(), total(status)?)));
-    let ended = rows::ended(&snapshot, &call.caller, most_ended)?;
+    let mut ended = Vec::new();
+    rows::each_ended(&snapshot, &call.caller, Order::Falling, |run| {
+        ended.extend((all || run.archive.is_none()).then_some(run));
+        all || ended.len() < RECENT
+    })?;
     let now = os::now();
     let listed = |run: &Summary| Listed {
         brief: Brief::of(run, now),
@@ -109,11 +113,7 @@ fn list(call: &Call, most_ended: usize) -> Result<Listing> {
 
 impl Serve for GetSteps {
     async fn serve(self, call: Call) -> Result<Steps> {
-        let instance = call.find(&self.run).await?.now().header.instance;
-        blocking(move || {
-            let run = call.daemon.store.read()?.fold_run(instance, Seq::MAX, |_, _| {})?;
-            Ok(Steps::of(&run.ok_or_else(|| damaged(format!("run {instance} has no events")))?))
-        })
-        .await
+        let run = call.find(&self.run).await?.now().header;
+        blocking(move || Ok(Steps::of(&call.daemon.store.read()?.round_at(&run, Seq::MAX)?))).await
     }
 }

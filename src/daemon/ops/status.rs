@@ -6,28 +6,18 @@ use tokio::sync::{oneshot, watch};
 
 use super::{Call, within};
 use crate::api::status::RunStatus;
-use crate::api::text::clean::{clean, severed_char, unfinished_char};
 use crate::core::record::Instance;
 use crate::core::run::event::Status;
 use crate::core::run::output::Output;
-use crate::core::run::{Summary, rows};
+use crate::core::run::{Header, Summary, rows};
 use crate::core::views::damaged;
 use crate::daemon::board::{Errand, LiveRun};
 use crate::daemon::{Daemon, blocking};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::os;
-use crate::store::output::{Edge, Files, Outputs};
-
-/// The most that `result.tail` holds.
-const TAIL_BYTES: usize = 4096;
-
-/// How much is read for it. Escapes and redrawn lines may shrink that a good deal.
-const READ_BYTES: usize = 4 * TAIL_BYTES;
 
 /// A keeper that is busy syncing a large output does not hold up a reader for longer than this.
 const FLUSH_PATIENCE_MS: u64 = 500;
-
-const CUT: &str = "\n[…]\n";
 
 /// A run, and the means to hear of its changes.
 #[derive(Clone)]
@@ -87,8 +77,22 @@ impl Followed {
 
 impl Call {
     pub async fn find(&self, name: &str) -> Result<Followed> {
-        let row = rows::find(&self.daemon.store.read()?, &self.caller, name)?;
-        self.daemon.follow(row).await
+        let row = self.daemon.store.read().and_then(|store| rows::find(&store, &self.caller, name));
+        match row {
+            Ok(row) => self.daemon.follow(row).await,
+            // A live run must stay within reach, above all to be killed.
+            Err(error) if error.code == Code::Storage => self.find_live(name).ok_or(error),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn find_live(&self, name: &str) -> Option<Followed> {
+        let name = name.strip_prefix("run:").unwrap_or(name);
+        let is_it = |run: &Header| {
+            (run.id == name || name.parse() == Ok(run.instance))
+                && self.caller.may_reach(&run.owner)
+        };
+        self.daemon.board.all().into_iter().find(|run| is_it(&run.now().header)).map(Followed::live)
     }
 
     pub async fn find_all(&self, names: &[String]) -> Result<Vec<Followed>> {
@@ -120,11 +124,11 @@ impl Daemon {
         if let Some(run) = self.board.get(row.header.instance) {
             return Ok(Followed::live(run));
         }
-        let row = rows::referenced(&self.store.read()?, row.header.instance)?;
-        match row.ended {
-            Some(_) => Ok(Followed::ended(row)),
-            None => Err(damaged(format!("run `{}` is listed as live, but is not", row.header.id))),
+        let later = rows::referenced(&self.store.read()?, row.header.instance)?;
+        if later.last_seq == row.last_seq {
+            return Err(damaged(format!("run `{}` is listed as live, but is not", row.header.id)));
         }
+        Box::pin(self.follow(later)).await
     }
 
     /// Also writes the result's files, for a run that can see them.
@@ -154,81 +158,11 @@ impl Daemon {
     }
 
     pub(super) fn read_status(&self, run: &Summary) -> Result<RunStatus> {
-        let [stdout, stderr] = match run.ending() {
-            None => Default::default(),
-            Some(ending) if matches!(ending.status, Status::Done | Status::Failed) => {
-                let outputs = Outputs {
-                    snapshot: &self.store.read()?,
-                    files: &Files::of(&self.home, &run.header),
-                };
-                [Excerpt::of(&outputs, ending.stdout)?, Excerpt::of(&outputs, ending.stderr)?]
-            }
-            // It has no result, so show where it had got to.
-            Some(_) => self
-                .last_output(run, READ_BYTES)?
-                .map(|end| Excerpt { start: None, end: readable(&end) }),
+        let tail = if run.ended.is_some() {
+            self.result_tail(&self.store.read()?, run)?
+        } else {
+            String::new()
         };
-        Ok(RunStatus::of(run, &self.home, os::now(), tail(stdout, stderr)))
+        Ok(RunStatus::of(run, &self.home, os::now(), tail))
     }
-}
-
-/// The two ends of one stream of a result.
-#[derive(Default)]
-struct Excerpt {
-    /// `None` when `end` is all that there is to show.
-    start: Option<String>,
-    end: String,
-}
-
-impl Excerpt {
-    fn of(outputs: &Outputs, output: Output) -> Result<Self> {
-        let (end, is_whole) = outputs.excerpt(output, Edge::End, READ_BYTES)?;
-        if is_whole {
-            return Ok(Self { start: None, end: readable(&end) });
-        }
-        let (start, _) = outputs.excerpt(output, Edge::Start, READ_BYTES)?;
-        let start = readable(&start[..start.len() - unfinished_char(&start)]);
-        Ok(Self { start: Some(start), end: readable(&end[severed_char(&end)..]) })
-    }
-
-    fn len(&self) -> usize {
-        self.end.len() + self.start.as_ref().map_or(0, |start| start.len() + CUT.len())
-    }
-
-    /// The start often says what a result is, and the end how it went.
-    fn fit(self, budget: usize) -> String {
-        if self.start.is_none() && self.end.len() <= budget {
-            return self.end;
-        }
-        let room = budget.saturating_sub(CUT.len());
-        let start = self.start.as_ref().unwrap_or(&self.end);
-        let start = &start[..start.floor_char_boundary(room / 3)];
-        let start = start.rsplit_once('\n').map_or(start, |(lines, _)| lines);
-        let end = &self.end
-            [self.end.ceil_char_boundary(self.end.len().saturating_sub(room - start.len()))..];
-        let end = end
-            .split_once('\n')
-            .filter(|(_, lines)| lines.len() > end.len() / 2)
-            .map_or(end, |(_, lines)| lines);
-        [start, CUT, end].concat()
-    }
-}
-
-/// Each stream may take half, and whatever the other leaves.
-fn tail(stdout: Excerpt, stderr: Excerpt) -> String {
-    let room = TAIL_BYTES - "\n".len();
-    let mut tail = stdout.fit(room - stderr.len().min(room / 2));
-    if stderr.len() > 0 && !tail.is_empty() && !tail.ends_with('\n') {
-        tail.push('\n');
-    }
-    let stderr = stderr.fit(TAIL_BYTES - tail.len());
-    tail + &stderr
-}
-
-/// As a terminal would have left it: of a line that was redrawn, only the last drawing.
-fn readable(bytes: &[u8]) -> String {
-    let text = clean(bytes);
-    let lines =
-        text.split('\n').map(|line| line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or(""));
-    lines.collect::<Vec<_>>().join("\n")
 }

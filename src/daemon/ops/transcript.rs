@@ -10,10 +10,11 @@ use crate::api::output::{Chunk, Selection, StreamName};
 use crate::api::text::clean::{severed_char, unfinished_char};
 use crate::bytes::Bytes;
 use crate::core::record::{Event, Seq, Stream};
-use crate::core::run::event::{Attempt, RunEvent};
+use crate::core::run::Summary;
+use crate::core::run::event::{Attempt, RunEvent, StepReport};
+use crate::core::run::outline::select_steps;
 use crate::core::run::output::Channel;
-use crate::core::run::{Header, Run};
-use crate::error::{Code, Context, Error, Result, nearest};
+use crate::error::{Code, Context, Error, Result};
 use crate::segment::Segment;
 use crate::store::Snapshot;
 use crate::store::output::Files;
@@ -29,10 +30,13 @@ pub struct Transcript<'a> {
     snapshot: &'a Snapshot<'a>,
     files: Files,
     stream: Stream,
+    /// The end of the round, after which a retry may have begun another.
+    until: Seq,
     pub cursor: Cursor,
     /// Indexed by node.
     only_steps: Option<Vec<bool>>,
     only_attempt: Option<Attempt>,
+    without_late: bool,
     /// Leave a character that a live step is in the middle of for the next reading.
     pub whole_chars: bool,
 }
@@ -50,27 +54,30 @@ impl<'a> Transcript<'a> {
     pub fn new(
         snapshot: &'a Snapshot,
         files: Files,
-        run: &Header,
+        summary: &Summary,
         selection: &Selection,
     ) -> Result<Self> {
-        let start = Cursor { seq: run.started.seq, open: BTreeMap::new() };
+        let run = &summary.header;
+        let first = if selection.attempt.is_some() { run.spawned() } else { run.started };
+        let start = Cursor { seq: first.seq, open: BTreeMap::new() };
         let cursor = match &selection.since {
             Some(text) => Cursor::parse(text, snapshot.tip()?.last_seq())?,
             None => start.clone(),
         };
-        let plan = || snapshot.fold_run(run.instance, run.started.seq, |_, _| {});
-        let only_steps = match &selection.step {
-            Some(step) => plan()?.map(|run| steps_within(&run, step)).transpose()?,
-            None => None,
+        let select = |step: &String| {
+            select_steps(snapshot.round_at(run, run.started.seq)?.plan(), &run.id, step)
         };
+        let only_steps = selection.step.as_ref().map(select).transpose()?;
         Ok(Self {
             snapshot,
             files,
             stream: Stream::Run(run.instance),
-            // A cursor from an earlier run with this id has seen nothing of this one.
+            until: summary.ended.as_ref().map_or(Seq::MAX, |(end, _)| end.seq),
+            // A cursor from before a retry, or from an earlier run with this id, has seen nothing.
             cursor: if cursor.seq < start.seq { start } else { cursor },
             only_steps,
             only_attempt: selection.attempt,
+            without_late: selection.without_late,
             whole_chars: false,
         })
     }
@@ -78,33 +85,29 @@ impl<'a> Transcript<'a> {
     /// Hands over what is new: finished attempts in the order of their ends, then the open ones.
     /// Once `take` returns false, stops at the next end. Returns whether more is ready.
     pub fn read(&mut self, mut take: impl FnMut(Chunk) -> Result<bool>) -> Result<bool> {
-        let Self { snapshot, files, cursor, only_steps, only_attempt, .. } = self;
+        let (snapshot, stream) = (self.snapshot, self.stream.clone());
         let mut wants_more = true;
-        snapshot.walk(Some(&self.stream), cursor.seq + 1..=Seq::MAX, |record| {
-            cursor.seq = record.seq;
-            match record.event {
+        snapshot.walk(Some(&stream), self.cursor.seq + 1..=self.until, |record| {
+            self.cursor.seq = record.seq;
+            let ended = match record.event {
                 Event::Run(RunEvent::StepStarted { node, attempt, .. })
-                    if only_steps
-                        .as_ref()
-                        .is_none_or(|steps| steps.get(node as usize) == Some(&true))
-                        && only_attempt.is_none_or(|only| only == attempt) =>
+                    if self.wants(node, attempt) =>
                 {
-                    cursor.open.insert(attempt, [0, 0]);
+                    self.cursor.open.insert(attempt, [0, 0]);
+                    return Ok(true);
                 }
-                Event::Run(RunEvent::StepEnded { attempt, report, .. }) => {
-                    let Some(mut offsets) = cursor.open.remove(&attempt) else { return Ok(true) };
-                    for (channel, offset) in Channel::BOTH.into_iter().zip(&mut offsets) {
-                        let capture = channel.pick(&report.stdout, &report.stderr);
-                        for data in files.captured((attempt, channel), capture, *offset)? {
-                            wants_more &= take(Chunk { attempt, stream: channel.into(), data })?;
-                        }
-                        *offset = capture.len().max(*offset);
-                    }
-                    if report.pipes_held {
-                        cursor.open.insert(attempt, offsets);
-                    }
+                Event::Run(RunEvent::StepReused { node, success, .. })
+                    if self.only_attempt.is_none() && self.wants(node, success.attempt) =>
+                {
+                    self.cursor.open.insert(success.attempt, [0, 0]);
+                    snapshot.record(success.ended)?.event
                 }
-                _ => {}
+                event => event,
+            };
+            if let Event::Run(RunEvent::StepEnded { attempt, report, .. }) = ended {
+                for chunk in self.close(attempt, &report)? {
+                    wants_more &= take(chunk)?;
+                }
             }
             Ok(wants_more)
         })?;
@@ -112,6 +115,31 @@ impl<'a> Transcript<'a> {
             self.read_open(take)?;
         }
         Ok(!wants_more)
+    }
+
+    fn wants(&self, node: NodeId, attempt: Attempt) -> bool {
+        self.only_steps.as_ref().is_none_or(|steps| steps.get(node as usize) == Some(&true))
+            && self.only_attempt.is_none_or(|only| only == attempt)
+    }
+
+    /// The rest of an attempt that has ended.
+    fn close(&mut self, attempt: Attempt, report: &StepReport) -> Result<Vec<Chunk>> {
+        let Some(mut offsets) = self.cursor.open.remove(&attempt) else { return Ok(Vec::new()) };
+        let mut chunks = Vec::new();
+        for (channel, offset) in Channel::BOTH.into_iter().zip(&mut offsets) {
+            let capture = channel.pick(&report.stdout, &report.stderr);
+            let rest = self.files.captured((attempt, channel), capture, *offset)?;
+            chunks.extend(rest.into_iter().map(|data| Chunk {
+                attempt,
+                stream: channel.into(),
+                data,
+            }));
+            *offset = capture.len().max(*offset);
+        }
+        if report.pipes_held && !self.without_late {
+            self.cursor.open.insert(attempt, offsets);
+        }
+        Ok(chunks)
     }
 
     fn read_open(&mut self, mut take: impl FnMut(Chunk) -> Result<bool>) -> Result<()> {
@@ -204,25 +232,6 @@ fn bytes_of(segment: &Segment) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     segment.copy_to(&mut bytes).context("read a step's output")?;
     Ok(bytes)
-}
-
-/// Marks the nodes that have this id or label, and all within them.
-pub fn steps_within(run: &Run, name: &str) -> Result<Vec<bool>> {
-    let mut within = vec![false; run.plan().nodes.len()];
-    for (id, node) in (0..).zip(&run.plan().nodes) {
-        let is_inside =
-            run.outline.place(id).parent().is_some_and(|parent: NodeId| within[parent as usize]);
-        within[id as usize] = is_inside || node.label() == Some(name) || run.step_id(id) == name;
-    }
-    if within.contains(&true) {
-        return Ok(within);
-    }
-    let id = &run.header.id;
-    let hint = match nearest(name, run.plan().nodes.iter().filter_map(|node| node.label())) {
-        Some(meant) => format!("did you mean `{meant}`?"),
-        None => format!("list its steps: actorctl inspect {id} steps"),
-    };
-    Err(Error::new(Code::InvalidRequest, format!("run `{id}` has no step `{name}`")).hint(hint))
 }
 
 impl Cursor {

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{BYTES_PER_WORK_UNIT, Evaluator, Use};
 use crate::error::{Code, Error};
+use crate::redact::is_secret_name;
 use crate::template::Values;
 use crate::template::bounds::{self, MAX_DEFAULT_LEVELS, MAX_LOOKUPS_PER_USE};
 use crate::template::declarations::{Preset, Presets};
@@ -66,6 +67,11 @@ impl<'a> Evaluator<'a> {
         let last_resort = own_default.or_else(built_in).map(Datum::Borrowed);
         let Some(value) = self.lookup(name, at)?.or(last_resort) else { return Ok(None) };
         let Some(types) = self.types else { return Ok(Some(value)) };
+        if let Some(text) =
+            value.as_str().filter(|text| !self.secrets.contains(*text) && is_secret_name(name))
+        {
+            self.secrets.insert(text.into());
+        }
         let declared = types.of(name, at.frame.files_from(at.site.file()));
         let mut normalised = value.clone();
         for kind in declared.iter().copied().chain(own_type).filter(|it| !it.accepts_anything()) {

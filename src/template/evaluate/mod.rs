@@ -3,7 +3,7 @@
 mod forms;
 mod lookup;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
@@ -35,6 +35,8 @@ pub struct Evaluator<'a> {
     /// How often a default has stayed as written.
     left_as_written: u64,
     pub sees_state_dir: bool,
+    /// The texts that secret-looking names have stood for, wherever they came from.
+    pub secrets: BTreeSet<String>,
 }
 
 /// Where a placeholder is being resolved.
@@ -59,6 +61,7 @@ impl<'a> Evaluator<'a> {
             lookups_for_this_use: 0,
             left_as_written: 0,
             sees_state_dir: false,
+            secrets: BTreeSet::new(),
         }
     }
 

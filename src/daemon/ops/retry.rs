@@ -1,0 +1,120 @@
+//! Another round of an ended run: its plan is resolved again, and compared with the last one.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use ulid::Ulid;
+
+use super::start::{Intent, check_directory, encode_values, settings_of};
+use super::{Call, Serve, detached};
+use crate::api::recipes::Whereabouts;
+use crate::api::run::{Retry, Spawned};
+use crate::config::Config;
+use crate::core::record::{Instance, Seq};
+use crate::core::run::event::{self, Launch, Origin, Setting};
+use crate::core::run::outline::select_steps;
+use crate::core::run::{Action, Header, retry};
+use crate::daemon::blocking;
+use crate::error::Result;
+use crate::recipe::{Catalogue, Entry, Resolved};
+use crate::template::plan::ROOT;
+
+impl Serve for Retry {
+    async fn serve(self, call: Call) -> Result<Spawned> {
+        let (instance, warnings) = detached(start(call.clone(), Arc::new(self))).await?;
+        call.started(instance, warnings).await
+    }
+}
+
+async fn start(call: Call, request: Arc<Retry>) -> Result<(Instance, Vec<String>)> {
+    let _files_stay = call.daemon.begin_housekeeping().await;
+    let run = call.find(&request.run).await?.now();
+    let (instance, request_id) =
+        (run.header.instance, request.request.unwrap_or_else(|| Instance(Ulid::generate())));
+    if !retry::check(&run, request_id, request.from.is_some())? {
+        return Ok((instance, Vec::new()));
+    }
+    let (planner, asked) = (call.clone(), request.clone());
+    let (mut retry, warnings) =
+        blocking(move || plan(&planner, &asked, request_id, &run.header)).await?;
+
+    let keeper = call.daemon.keepers.take().await?;
+    Arc::make_mut(&mut retry.launch).keeper = keeper.id;
+    let launch = retry.launch.clone();
+    call.start((instance, Action::Retry(Arc::new(retry))), &launch, keeper, &request.surroundings)
+        .await?;
+    Ok((instance, warnings))
+}
+
+/// The retry, still naming the last round's keeper, and the warnings about its plan.
+fn plan(
+    call: &Call,
+    request: &Retry,
+    request_id: Instance,
+    run: &Header,
+) -> Result<(event::Retry, Vec<String>)> {
+    let last_round = call.daemon.store.read()?.round_at(run, Seq::MAX)?;
+    let before = &last_round.launch;
+    check_directory(before.cwd.as_path())?;
+    let config = Config::read(&call.daemon.home)?;
+    let mut values: Map<String, Value> = serde_json::from_str(&before.values).unwrap_or_default();
+    values.extend(request.values.clone());
+    let encoded_values = encode_values(&values, &config)?;
+
+    let intent = load(call, request, before, &config)?;
+    let resolved =
+        intent.resolve(&run.id, &call.daemon.home.state_dir(run.instance), &values, &Map::new())?;
+    let forced = request
+        .from
+        .as_ref()
+        .map(|step| select_steps(&resolved.plan, &run.id, step))
+        .transpose()?;
+    let launch = Launch {
+        id: before.id.clone(),
+        owner: before.owner.clone(),
+        keeper: before.keeper,
+        cwd: before.cwd.clone(),
+        output_limit: before.output_limit,
+        settings: settings(before, request, &resolved),
+        origin: intent.origin,
+        values: encoded_values,
+        plan: resolved.plan,
+    };
+    let retry = last_round.plan_retry(request_id, launch, &forced.unwrap_or_default());
+    Ok((retry.ok_or_else(|| retry::still_running(&run.id))?, resolved.warnings))
+}
+
+fn load(call: &Call, request: &Retry, before: &Launch, config: &Config) -> Result<Intent> {
+    let (entry, files) = match &before.origin {
+        Origin::Command => {
+            return Ok(Intent::command(before.plan.node(ROOT).argv().unwrap_or_default().into()));
+        }
+        Origin::Template { text, files } => (Entry::Template(text), files),
+        Origin::Recipe { asked_for, files, .. } => (Entry::Recipe(asked_for), files),
+    };
+    let user_home = if request.reload {
+        request.surroundings.variable("HOME")
+    } else {
+        files.user_home.clone()
+    };
+    let catalogue = call.catalogue(config, &Whereabouts { cwd: before.cwd.clone(), user_home });
+    if request.reload {
+        return Intent::load(catalogue, entry, None);
+    }
+    Intent::load(
+        Catalogue { user_root: files.user_root.as_path().into(), ..catalogue },
+        entry,
+        Some(&files.sources),
+    )
+}
+
+fn settings(before: &Launch, request: &Retry, resolved: &Resolved) -> Vec<Setting> {
+    let kept = before.settings.iter().filter(|setting| match setting {
+        Setting::Key(_) | Setting::Stdin(_) | Setting::Keep => true,
+        Setting::TimeoutMs(_) => request.timeout_ms.is_none(),
+        Setting::Artifact(old) => resolved.artifacts.iter().all(|new| new.name != old.name),
+        Setting::SeesStateDir | Setting::Secret(_) => false,
+    });
+    let timeout = request.timeout_ms.filter(|&ms| ms > 0).map(Setting::TimeoutMs);
+    kept.cloned().chain(timeout).chain(settings_of(resolved)).collect()
+}

@@ -1,0 +1,208 @@
+//! What a spawn and a retry share: from what was asked for to a plan, and from a plan to a keeper.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use super::Call;
+use crate::api::run::{Spawned, Surroundings};
+use crate::bytes::Bytes;
+use crate::config::Config;
+use crate::core::record::{Cause, Instance};
+use crate::core::run::event::{Launch, Origin, RecipeFiles, Setting};
+use crate::core::run::{Action, RunCommand};
+use crate::core::{Answer, Command};
+use crate::daemon::keepers::Keeper;
+use crate::daemon::link::Link;
+use crate::error::{Code, Context, Error, Result};
+use crate::home::var;
+use crate::keeper::protocol::{Assignment, Order};
+use crate::recipe::{Catalogue, Entry, Recipe, Resolved, Source};
+use crate::template::plan::Plan;
+
+/// What is to be run, read and ready to be given values.
+pub struct Intent {
+    pub origin: Origin,
+    work: Work,
+}
+
+enum Work {
+    Command(Vec<Bytes>),
+    Recipe(Box<Recipe>),
+}
+
+impl Intent {
+    pub fn command(argv: Vec<Bytes>) -> Self {
+        Self { origin: Origin::Command, work: Work::Command(argv) }
+    }
+
+    /// From the disk, or from the text that was `recorded` of it.
+    pub fn load(catalogue: Catalogue, entry: Entry, recorded: Option<&[Source]>) -> Result<Self> {
+        let recipe = match recorded {
+            Some(sources) => catalogue.load_recorded(entry, sources)?,
+            None => catalogue.load(entry)?,
+        };
+        let files = RecipeFiles {
+            user_root: catalogue.user_root.into(),
+            user_home: catalogue.user_home.map(Into::into),
+            sources: recipe.sources.clone(),
+        };
+        let origin = match entry {
+            Entry::Recipe(asked_for) => Origin::Recipe {
+                asked_for: asked_for.into(),
+                name: recipe.id.clone().unwrap_or_default(),
+                files,
+            },
+            Entry::Template(text) => Origin::Template { text: text.into(), files },
+        };
+        Ok(Self { origin, work: Work::Recipe(Box::new(recipe)) })
+    }
+
+    pub fn resolve(
+        &self,
+        id: &str,
+        state_dir: &Path,
+        values: &Map<String, Value>,
+        artifacts: &Map<String, Value>,
+    ) -> Result<Resolved> {
+        match &self.work {
+            Work::Recipe(recipe) => {
+                recipe.resolve(values, &injected_values(id, state_dir), artifacts)
+            }
+            Work::Command(_) if !values.is_empty() || !artifacts.is_empty() => Err(Error::new(
+                Code::InvalidRequest,
+                "a plain command takes no values and declares no artifacts",
+            )
+            .hint("use a template: -t 'PROGRAM {name}'")),
+            Work::Command(argv) => Ok(Resolved {
+                plan: Plan::command(argv.clone()),
+                artifacts: Vec::new(),
+                sees_state_dir: false,
+                secrets: Vec::new(),
+                warnings: Vec::new(),
+            }),
+        }
+    }
+}
+
+fn injected_values(id: &str, state_dir: &Path) -> Map<String, Value> {
+    let values: [(&str, String); 5] = [
+        ("run_id", id.into()),
+        ("state_dir", state_dir.to_string_lossy().into()),
+        ("actor_address", format!("run:{id}")),
+        ("default_room", format!("room:{id}")),
+        ("communication_file", state_dir.join("communication.json").to_string_lossy().into()),
+    ];
+    values.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// The settings that follow from the plan, as opposed to those that the caller asked for.
+pub fn settings_of(resolved: &Resolved) -> impl Iterator<Item = Setting> {
+    let artifacts = resolved.artifacts.iter().cloned().map(Setting::Artifact);
+    let secrets = resolved.secrets.iter().cloned().map(Setting::Secret);
+    artifacts.chain(secrets).chain(resolved.sees_state_dir.then_some(Setting::SeesStateDir))
+}
+
+pub fn encode_values(values: &Map<String, Value>, config: &Config) -> Result<String> {
+    let encoded = serde_json::to_string(values).context("encode the values")?;
+    let (bytes, limit) = (encoded.len() as u64, config.limits.values_bytes);
+    if bytes > limit {
+        let message = format!(
+            "the values take {bytes} bytes, over the limit of {limit} (limits.values_bytes)"
+        );
+        return Err(
+            Error::new(Code::LimitExceeded, message).hint("pass a file's path, or use --stdin")
+        );
+    }
+    Ok(encoded)
+}
+
+pub fn check_directory(cwd: &Path) -> Result<()> {
+    if cwd.is_absolute() && cwd.is_dir() {
+        return Ok(());
+    }
+    let message = format!("the run's directory {} is not there, or not absolute", cwd.display());
+    Err(Error::new(Code::InvalidRequest, message))
+}
+
+impl Call {
+    /// Commits `action`, whose launch names `keeper`. The keeper has the environment before the
+    /// commit, and starts nothing until after it.
+    pub async fn start(
+        &self,
+        (instance, action): (Instance, Action),
+        launch: &Launch,
+        mut keeper: Keeper,
+        surroundings: &Surroundings,
+    ) -> Result<Instance> {
+        let assignment = self.assignment(instance, launch, surroundings);
+        keeper.send(&[Order::Assign(assignment)]).await.context("reach the run's keeper")?;
+        let command = Command::Run(RunCommand { instance, cause: Cause::of(&self.caller), action });
+        let answer = self.daemon.writer.ask(command).await;
+        self.hand_over(keeper, &answer);
+        Ok(if let Answer::Run(earlier) = answer? { earlier } else { instance })
+    }
+
+    pub async fn started(&self, instance: Instance, warnings: Vec<String>) -> Result<Spawned> {
+        let run = self.daemon.follow_instance(instance).await?.now();
+        Ok(Spawned {
+            lone_command: run.header.is_lone_command,
+            status: self.daemon.status(run).await?,
+            warnings,
+        })
+    }
+
+    fn hand_over(&self, keeper: Keeper, answer: &Result<Answer>) {
+        let daemon = self.daemon.clone();
+        let run = match answer {
+            Ok(Answer::Run(instance)) => daemon.board.get(*instance),
+            // The log may name the keeper after all, so it must serve neither this run nor another.
+            Err(error) if error.code == Code::Storage => {
+                return drop(tokio::spawn(keeper.dismiss()));
+            }
+            _ => None,
+        };
+        let Some(run) = run.filter(|run| run.now().header.keeper == keeper.id) else {
+            return drop(tokio::spawn(async move { daemon.keepers.take_back(keeper).await }));
+        };
+        // If a recovery has linked the run first, hanging up lets that link through to the keeper.
+        if let Some(link) = Link::claim(&daemon, run) {
+            tokio::spawn(link.serve(Some(keeper)));
+        }
+        tokio::spawn(async move { daemon.keepers.stock().await });
+    }
+
+    fn assignment(
+        &self,
+        instance: Instance,
+        launch: &Launch,
+        surroundings: &Surroundings,
+    ) -> Assignment {
+        let home = Bytes::from(self.daemon.home.path().to_owned());
+        let ours = [
+            (var::HOME, Some(home.clone())),
+            (var::ACTOR_HOME, Some(home)),
+            (var::ACTOR, Some(format!("run:{}", launch.id).into())),
+            (var::BIN, Some(self.daemon.installed.clone().into())),
+            (var::SESSION, launch.owner.session().map(Into::into)),
+            (var::ATTEMPT, None),
+        ];
+        let is_ours = |entry: &Bytes| {
+            let name = entry.split(|&byte| byte == b'=').next().unwrap_or_default();
+            ours.iter().any(|(ours, _)| name == ours.as_bytes())
+        };
+        let theirs = surroundings.env.iter().filter(|entry| !is_ours(entry)).cloned();
+        let ours = ours.iter().filter_map(|(name, value)| {
+            Some(Bytes([name.as_bytes(), b"=", value.as_ref()?].concat()))
+        });
+        Assignment {
+            instance,
+            needs_state_dir: launch.settings.contains(&Setting::SeesStateDir),
+            output_limit: launch.output_limit,
+            cwd: launch.cwd.clone(),
+            env: theirs.chain(ours).collect(),
+            umask: surroundings.umask.unwrap_or(0o022),
+            open_files: surroundings.open_files.unwrap_or(1024),
+        }
+    }
+}
