@@ -31,6 +31,7 @@ pub struct Link {
     /// The store failed before this attempt's stdin was read. Its recovery orders the attempt
     /// again, and no later one may overtake it.
     stalled: Option<Attempt>,
+    had_keeper: bool,
 }
 
 impl Link {
@@ -42,6 +43,7 @@ impl Link {
             stdin: StdinMaker::new(daemon, &header),
             flushes: VecDeque::new(),
             stalled: None,
+            had_keeper: false,
             daemon: daemon.clone(),
             header,
             run,
@@ -56,6 +58,7 @@ impl Link {
             Some(keeper) => Some(keeper),
             None => self.find_keeper().await,
         };
+        self.had_keeper = keeper.is_some();
         let dismissed = match keeper {
             Some(keeper) => self.relay(keeper).await,
             None => None,
@@ -160,9 +163,9 @@ impl Link {
     }
 
     async fn end_strays(&self, grace_ms: u64) {
-        let (instance, keeper) = (self.header.instance, self.header.keeper);
-        let home = self.daemon.home.clone();
-        let survivors = blocking(move || end_strays(&home, instance, keeper, grace_ms)).await;
+        let (home, run, has_just_died) =
+            (self.daemon.home.clone(), self.header.clone(), self.had_keeper);
+        let survivors = blocking(move || end_strays(&home, &run, has_just_died, grace_ms)).await;
         self.tell(Happening::Swept { why: Stop::KeeperLost, survivors });
     }
 

@@ -85,9 +85,9 @@ pub fn serve(home: Home, installed: PathBuf) -> io::Result<Farewell> {
             std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
         listener.set_nonblocking(true)?;
         let listener = UnixListener::from_std(listener)?;
-        match Daemon::open(home, installed) {
+        match Daemon::open(home.clone(), installed) {
             Ok(daemon) => Ok(daemon.serve(listener).await),
-            Err(error) => refusal::serve(listener, error).await,
+            Err(error) => refusal::serve(listener, &home, error).await,
         }
     });
     // That the socket is gone tells a waiting client that this was no crash.

@@ -12,6 +12,7 @@ use super::{Farewell, accept};
 use crate::api::admin::{DaemonStatus, StopDaemon};
 use crate::api::{Operation, rpc};
 use crate::error::{Code, Error};
+use crate::home::Home;
 
 /// Long enough for the caller that started it, and short enough to see a mended home soon.
 const LIFETIME: Duration = Duration::from_millis(500);
@@ -31,7 +32,7 @@ impl Responder for Refusal {
     }
 }
 
-pub async fn serve(listener: UnixListener, error: Error) -> io::Result<Farewell> {
+pub async fn serve(listener: UnixListener, home: &Home, error: Error) -> io::Result<Farewell> {
     tracing::error!(%error, "cannot open the log");
     let refusal = Arc::new(Refusal { error, is_told_to_stop: AtomicBool::new(false) });
     let answering = async {
@@ -40,8 +41,11 @@ pub async fn serve(listener: UnixListener, error: Error) -> io::Result<Farewell>
         }
     };
     let _ = tokio::time::timeout(LIFETIME, answering).await;
-    // A disk may heal, and runs may be waiting for it. Anything else needs a person.
-    if refusal.error.code == Code::Storage && !refusal.is_told_to_stop.load(Ordering::Relaxed) {
+    // A disk may heal and a lock come free, and runs may be waiting for that. With no run, the next
+    // caller can try again as well as the warden.
+    let may_pass = matches!(refusal.error.code, Code::Storage | Code::DaemonUnavailable);
+    let has_keepers = home.keepers().read_dir().is_ok_and(|mut sockets| sockets.next().is_some());
+    if may_pass && has_keepers && !refusal.is_told_to_stop.load(Ordering::Relaxed) {
         return Err(io::Error::other(refusal.error.clone()));
     }
     Ok(Farewell::Stop)

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crate::core::record::Instance;
+use crate::core::run::Header;
 use crate::core::run::event::{Attempt, ProcessId, Survivor};
 use crate::home::{FileId, Home, var};
 use crate::os::process::{self, Force, Process};
@@ -98,7 +99,9 @@ pub fn marked_attempt(process: &Process, run: Instance) -> Option<Attempt> {
 }
 
 /// Ends what a dead keeper left behind, and returns what could not be ended. Blocks until then.
-pub fn end_strays(home: &Home, run: Instance, keeper: ProcessId, grace_ms: u64) -> Vec<Survivor> {
+/// `has_just_died` vouches that the keeper's pid cannot have been given out again.
+pub fn end_strays(home: &Home, run: &Header, has_just_died: bool, grace_ms: u64) -> Vec<Survivor> {
+    let keeper = run.keeper;
     // A home that was copied while the run was live names processes that are the original's.
     let served = Process::read(keeper.pid)
         .filter(|found| found.id == keeper)
@@ -108,17 +111,19 @@ pub fn end_strays(home: &Home, run: Instance, keeper: ProcessId, grace_ms: u64) 
     if serves_another || !process::is_this_boot(keeper) {
         return Vec::new();
     }
+    let mut session_is_ours = has_just_died || process::is_alive(keeper);
     process::signal(keeper, Force::Kill);
     let mut purge = Purge::new(grace_ms, Instant::now());
     loop {
         let mut everyone = process::all();
         everyone.retain(|process| process.id.start_ticks >= keeper.start_ticks);
         everyone.sort_by_key(|process| (process.id.start_ticks, process.id.pid));
-        // A pid is not reused while a session bears it, so a new holder means that ours is empty.
-        let session_is_ours = Process::read(keeper.pid).is_none_or(|holder| holder.id == keeper);
+        let is_marked = |process: &Process| marked_attempt(process, run.instance).is_some();
+        // After a long absence, a session of that number may be a stranger's.
+        session_is_ours |=
+            everyone.iter().any(|process| process.session == keeper.pid && is_marked(process));
         let is_stray = |process: &Process| {
-            (session_is_ours && process.session == keeper.pid)
-                || marked_attempt(process, run).is_some()
+            (session_is_ours && process.session == keeper.pid) || is_marked(process)
         };
         if purge.press(&everyone, is_stray, Instant::now()) {
             return name_survivors(everyone.iter().filter(|p| purge.targets.contains(&p.id)));

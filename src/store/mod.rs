@@ -10,8 +10,11 @@ pub mod replay;
 mod reserve;
 mod snapshot;
 
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
+use std::time::{Duration, Instant};
 
 use redb::backends::FileBackend;
 use redb::{
@@ -23,7 +26,7 @@ pub use self::batch::{Batch, Tip};
 use self::reserve::Reserve;
 pub use self::snapshot::Snapshot;
 use crate::core::views;
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::home::{private_file, sync_dir};
 
 /// The version of the log's format. A log of a later one is refused.
@@ -31,6 +34,8 @@ pub const FORMAT: u64 = 1;
 
 /// Left alone, redb's cache grows to 1 GiB. The kernel's is behind it in any case.
 const CACHE_BYTES: usize = 8 << 20;
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 /// Sequence number to hash and record.
@@ -53,6 +58,9 @@ pub struct Store {
 
 impl Store {
     pub fn open(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            create(path)?;
+        }
         // Opening for writing changes the file, so look first. After a crash redb cannot.
         if let Ok(database) = builder().open_read_only(path) {
             check_format(&database)?;
@@ -60,10 +68,8 @@ impl Store {
         let reserve = Reserve::beside(path);
         let path = PathBuf::from(path);
         Self::new(Some(reserve), move || {
-            let attempt = format!("open {}", path.display());
-            let file = private_file().read(true).open(&path).context(&attempt)?;
-            path.parent().map_or(Ok(()), sync_dir).context(&attempt)?;
-            Ok(FileBackend::new(file))
+            let file = File::options().read(true).write(true).open(&path);
+            Ok(FileBackend::new(file.stored()?))
         })
     }
 
@@ -78,13 +84,7 @@ impl Store {
         reserve: Option<Reserve>,
         backend: impl Fn() -> Result<B> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let open = move || match builder().create_with_backend(backend()?) {
-            Err(redb::DatabaseError::DatabaseAlreadyOpen) => {
-                Err(Error::new(Code::DaemonUnavailable, "the log is in use by another daemon")
-                    .hint("one home has one daemon: reach it by that home's own path"))
-            }
-            opened => opened.stored(),
-        };
+        let open = move || open_when_free(&backend);
         let store = Self { open: Box::new(open), database: RwLock::new(None), reserve };
         store.reopen().or_else(|error| {
             if error.code != Code::Storage {
@@ -196,6 +196,40 @@ impl Store {
     }
 }
 
+/// A child holds its parent's locks until it has exec'd, so the lock of a daemon that was killed
+/// while starting a keeper outlives it by a moment.
+fn open_when_free<B: StorageBackend>(backend: impl Fn() -> Result<B>) -> Result<Database> {
+    let since = Instant::now();
+    loop {
+        match builder().create_with_backend(backend()?) {
+            Err(redb::DatabaseError::DatabaseAlreadyOpen) if since.elapsed() < LOCK_PATIENCE => {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            Err(redb::DatabaseError::DatabaseAlreadyOpen) => {
+                return Err(Error::new(
+                    Code::DaemonUnavailable,
+                    "the log is in use by another daemon",
+                )
+                .hint("one home has one daemon: reach it by that home's own path"));
+            }
+            opened => return opened.stored(),
+        }
+    }
+}
+
+/// Under another name first: redb cannot open a file whose creation was cut short.
+fn create(path: &Path) -> Result<()> {
+    let unfinished = path.with_extension("new");
+    let file = private_file().read(true).truncate(true).open(&unfinished).stored()?;
+    builder().create_with_backend(FileBackend::new(file)).stored()?.close().stored()?;
+    fs::rename(unfinished, path).stored()?;
+    path.ancestors().skip(1).take(2).try_for_each(|folder| match sync_dir(folder) {
+        // The folder around the home need not be readable.
+        Err(denied) if denied.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        synced => synced.stored(),
+    })
+}
+
 fn builder() -> Builder {
     let mut builder = Database::builder();
     builder.set_cache_size(CACHE_BYTES);
@@ -237,6 +271,9 @@ impl<T, E: Into<redb::Error>> Stored<T> for Result<T, E> {
         self.map_err(|cause| match cause.into() {
             redb::Error::Corrupted(how) => {
                 log::damaged(format!("the log's file is damaged: {how}"))
+            }
+            redb::Error::Io(how) if how.kind() == io::ErrorKind::InvalidData => {
+                log::damaged(format!("the log's file is not a log: {how}"))
             }
             cause => storage_error(cause),
         })

@@ -48,7 +48,8 @@ struct Fold {
     consequences: Consequences,
     heads: HashMap<Stream, Hash>,
     last: Option<(Seq, Stream)>,
-    reading: Seq,
+    /// Where the walk failed, if that is not simply the event after the last.
+    fault_at: Option<Seq>,
     at: Stamp,
     events: u64,
     /// The first sequence number that no event has, and how many the tombstones account for.
@@ -68,7 +69,7 @@ impl Fold {
         mut derive: impl FnMut(Seq, Derived) -> Result<()>,
     ) -> Result<bool> {
         let seq = link.seq;
-        self.reading = seq;
+        self.fault_at = Some(seq);
         let next = self.last_seq() + 1;
         let follows_gap = seq != next;
         self.first_gap = self.first_gap.or(follows_gap.then_some(next));
@@ -94,7 +95,7 @@ impl Fold {
         self.consequences.ended.clear();
         self.digest.update(link.hash);
         (self.events, self.at) = (self.events + 1, record.at);
-        self.last = Some((seq, record.stream));
+        (self.last, self.fault_at) = (Some((seq, record.stream)), None);
         Ok(true)
     }
 
@@ -108,20 +109,22 @@ impl Fold {
         if self.events + self.pruned == self.last_seq() {
             return Ok(());
         }
-        self.reading = self.first_gap.unwrap_or(self.last_seq());
+        let seq = *self.fault_at.insert(self.first_gap.unwrap_or(self.last_seq()));
         let fault = if self.pruned == 0 {
             "is missing"
         } else {
             "or a later one is missing, and was not pruned"
         };
-        Err(log::corrupt(self.reading, fault))
+        Err(log::corrupt(seq, fault))
     }
 
     fn conclude(&self, compared: Result<Option<Divergence>>) -> Result<Verification> {
         let divergence = match compared {
-            Err(Error { code: Code::CorruptLog, message, .. }) => {
-                Some(Divergence { seq: self.reading, fault: message, is_repairable: false })
-            }
+            Err(Error { code: Code::CorruptLog, message, .. }) => Some(Divergence {
+                seq: self.fault_at.unwrap_or(self.last_seq() + 1),
+                fault: message,
+                is_repairable: false,
+            }),
             compared => compared?,
         };
         let live = self.state.runs.iter().map(Run::summary).collect();
@@ -194,7 +197,12 @@ impl Snapshot<'_> {
                     faults.push((seq, "gives a row that differs from the stored one"))
                 }
                 Some((None, seq)) => faults.push((seq, "removes a row that is still stored")),
-                None => faults.push((last_seq + 1, "is not in the log, but a stored row needs it")),
+                // That would explain the other differences too, so it comes before them.
+                None => {
+                    faults = vec![(last_seq + 1, "may be lost: a stored row comes from no event")];
+                    expected.rows.clear();
+                    break;
+                }
             }
         }
         let missing = expected.rows.into_values().filter(|(row, _)| row.is_some());

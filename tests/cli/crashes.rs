@@ -76,36 +76,50 @@ fn fifty_pipelines_have_each_effect_once_while_the_daemon_is_killed_over_and_ove
     let home = Home::new();
     let step = "sh -c 'echo {run_id}.{index} >> effects; cat; echo {index}'";
     home.write("recipes/pipeline.json", json!({"repeat": STEPS, "template": step}).to_string());
-    let mut clients: Vec<_> =
-        (0..50).map(|n| home.background(&["run", "pipeline", "--as", &format!("p{n}")])).collect();
-
-    let mut kills = 0;
-    while clients.iter_mut().any(|client| client.try_wait().unwrap().is_none()) {
-        let effects = || home.read("effects").lines().count();
-        let before = effects();
-        // With no request, so that the kill falls at any instant, start-up included.
-        for daemon in home.pids_of("__daemon") {
-            kills += usize::from(
-                nix::sys::signal::kill(nix::unistd::Pid::from_raw(daemon), Signal::SIGKILL).is_ok(),
-            );
+    let effects = || home.read("effects").lines().count();
+    let (mut kills, mut pipelines) = (0, 0);
+    while kills < 25 {
+        let clients: Vec<_> = (0..50)
+            .map(|n| home.background(&["run", "pipeline", "--as", &format!("p{}", pipelines + n)]))
+            .collect();
+        pipelines += clients.len();
+        while let Some(before) = Some(effects()).filter(|&count| count < pipelines * STEPS) {
+            // With no request, so that the kill falls at any instant, start-up included.
+            let daemons = home.pids_of("__daemon").into_iter().map(nix::unistd::Pid::from_raw);
+            kills +=
+                daemons.filter(|&pid| nix::sys::signal::kill(pid, Signal::SIGKILL).is_ok()).count();
+            eventually("the pipelines go on", || effects() > before);
         }
-        if before == 50 * STEPS {
-            break;
+        for client in clients {
+            assert_eq!(finish(client).exits(0).stdout, "0\n1\n2\n3\n4\n5\n6\n7\n");
         }
-        eventually("the pipelines go on", || effects() > before);
     }
-    assert!(kills >= 3, "{kills}");
-    for client in clients {
-        assert_eq!(finish(client).exits(0).stdout, "0\n1\n2\n3\n4\n5\n6\n7\n");
-    }
-    let effects = home.read("effects");
     assert_eq!(
-        (effects.lines().count(), effects.lines().collect::<BTreeSet<_>>().len()),
-        (50 * STEPS, 50 * STEPS)
+        (effects(), home.read("effects").lines().collect::<BTreeSet<_>>().len()),
+        (pipelines * STEPS, pipelines * STEPS)
     );
-    assert_eq!(home.json(&["ls"])["totals"]["done"], 50);
+    assert_eq!(home.json(&["ls"])["totals"]["done"], pipelines);
     home.ok(&["replay"]);
-    println!("{kills} kills");
+    println!("{kills} kills, {pipelines} pipelines");
+}
+
+#[test]
+fn a_lock_that_outlives_a_killed_daemon_only_delays_the_next() {
+    let home = Home::new();
+    let gate = home.gate("gate");
+    home.ok(&["spawn", "-t", &json!([gate.pass(), "touch finished"]).to_string()]);
+    let status = home.json(&["daemon", "status"]);
+    signal(pid(&status["warden_pid"]), Signal::SIGSTOP);
+    kill_now(pid(&status["pid"]));
+    let mut holder = None;
+    eventually("the lock is ours", || {
+        holder.insert(redb::Database::open(home.path.join("log.redb"))).is_ok()
+    });
+    signal(pid(&status["warden_pid"]), Signal::SIGCONT);
+    gate.open();
+    assert_eq!(home.refusal(&["ls"]), "daemon_unavailable");
+    drop(holder);
+    eventually("the pipeline goes on", || home.cwd.join("finished").exists());
 }
 
 #[test]
@@ -196,6 +210,10 @@ fn b08_with_every_process_gone_runs_are_exited_and_nothing_restarts() {
 fn b10_a_process_that_has_come_by_an_old_pid_is_neither_adopted_nor_signalled() {
     let home = Home::new();
     let mut stranger = std::process::Command::new("setsid").args(["sleep", "300"]).spawn().unwrap();
+    // A service that has daemonised: its session bears the pid of a leader that is gone.
+    let service = home.shell("setsid -w sh -c 'sleep 301 >/dev/null 2>&1 & echo $$ $!'").stdout;
+    let [session, service] =
+        [0, 1].map(|word| service.split_whitespace().nth(word).unwrap().parse::<u32>().unwrap());
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     let boot = u128::from_str_radix(&boot.trim().replace('-', ""), 16).unwrap();
     home.write("daemon.lock", stranger.id().to_string());
@@ -203,11 +221,16 @@ fn b10_a_process_that_has_come_by_an_old_pid_is_neither_adopted_nor_signalled() 
 
     let mut engine =
         Engine::new(Arc::new(Store::open(&home.path.join("log.redb")).unwrap())).unwrap();
-    for (id, boot) in [("this-boot", boot), ("earlier-boot", !boot)] {
+    let keepers = [
+        ("this-boot", boot, stranger.id()),
+        ("earlier-boot", !boot, stranger.id()),
+        ("session", boot, session),
+    ];
+    for (number, (id, boot, pid)) in (1..).zip(keepers) {
         let launch = Launch {
             id: id.into(),
             owner: Caller::Operator,
-            keeper: ProcessId { boot, pid: stranger.id(), start_ticks: 1 },
+            keeper: ProcessId { boot, pid, start_ticks: 1 },
             cwd: home.cwd.clone().into(),
             output_limit: 1000,
             settings: Vec::new(),
@@ -217,7 +240,7 @@ fn b10_a_process_that_has_come_by_an_old_pid_is_neither_adopted_nor_signalled() 
         };
         let action = Action::Spawn { launch: Arc::new(launch), naming: Naming::Chosen };
         let spawn = Command::Run(RunCommand {
-            instance: Instance(boot.into()),
+            instance: Instance(ulid::Ulid(number)),
             cause: Cause::Runtime,
             action,
         });
@@ -225,7 +248,7 @@ fn b10_a_process_that_has_come_by_an_old_pid_is_neither_adopted_nor_signalled() 
     }
     drop(engine);
 
-    for id in ["this-boot", "earlier-boot"] {
+    for (id, ..) in keepers {
         assert_eq!(
             home.json(&["kill", id])["result"]["code"].as_u64().filter(|&code| code != 143),
             None
@@ -233,6 +256,8 @@ fn b10_a_process_that_has_come_by_an_old_pid_is_neither_adopted_nor_signalled() 
     }
     assert_eq!(home.json(&["ls"])["totals"]["running"], 0);
     assert!(stranger.try_wait().unwrap().is_none() && !home.cwd.join("ran").exists());
+    assert!(is_alive(service as i32));
+    kill_now(service as i32);
     stranger.kill().unwrap();
     stranger.wait().unwrap();
 }
@@ -344,4 +369,12 @@ fn b39_a_wall_clock_that_is_set_back_stretches_nothing() {
     assert_eq!(home.events(&["it"]).last().unwrap()["type"], "run.ended");
     home.ok(&["daemon", "stop"]);
     daemon.wait().unwrap();
+}
+
+#[test]
+fn a_crash_while_the_log_is_being_created_does_not_spoil_the_home() {
+    let home = Home::new();
+    home.write("log.new", vec![0; 1 << 20]);
+    assert_eq!(home.ok(&["run", "--", "echo", "fine"]), "fine\n");
+    assert!(!home.path.join("log.new").exists());
 }

@@ -53,7 +53,7 @@ fn an_altered_event_is_named_and_not_papered_over() {
 
 #[test]
 fn missing_events_are_noticed_wherever_they_were() {
-    for (removed, first_difference) in [(6..=6, 7), (8..=8, 8), (5..=8, 5), (12..=12, 9)] {
+    for (removed, first_difference) in [(6..=6, 7), (8..=8, 8), (5..=8, 5), (12..=12, 12)] {
         let home = history();
         home.tamper(|transaction| {
             transaction.open_table(EVENTS).unwrap().retain_in(removed, |_, _| false).unwrap()

@@ -201,6 +201,12 @@ impl Home {
 
 impl Drop for Home {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "daemon.log:\n{}",
+                fs::read_to_string(self.path.join("daemon.log")).unwrap_or_default()
+            );
+        }
         let _ = self.command(&["daemon", "stop", "--kill"]).output();
         let is_clean = !std::thread::panicking() && holds_in_time(|| self.processes().is_empty());
         let left = self.processes();

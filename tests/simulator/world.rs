@@ -92,12 +92,15 @@ impl World {
             request: None,
             executions: Vec::new(),
         });
+        // The daemon creates its log under another name, so that a crash never leaves half of one.
+        let disk = Disk::default();
+        redb::Database::builder().create_with_backend(disk.open()).unwrap().close().unwrap();
         Self {
             seed,
             weather,
             rng: Rng::with_seed(!seed),
             now: Stamp { wall_ms: 1 << 40, steady_ms: 0 },
-            disk: Disk::default(),
+            disk,
             daemon: None,
             relief_at: 0,
             users: users.collect(),
