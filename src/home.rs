@@ -103,6 +103,11 @@ impl Home {
         self.0.join("archived")
     }
 
+    /// The name comes from the log, which may have been imported, so it is not trusted to stay inside.
+    pub fn archive(&self, folder: &str) -> PathBuf {
+        self.archived().join(Path::new(folder).file_name().unwrap_or("_".as_ref()))
+    }
+
     /// Holds the artifacts that were saved from pruned runs.
     pub fn preserved(&self) -> PathBuf {
         self.0.join("preserved")
@@ -111,7 +116,7 @@ impl Home {
     /// A run's state directory, wherever it is now.
     pub fn folder_of(&self, run: &Summary) -> PathBuf {
         match &run.archive {
-            Some(folder) => self.archived().join(folder),
+            Some(folder) => self.archive(folder),
             None => self.state_dir(run.header.instance),
         }
     }

@@ -26,6 +26,7 @@ pub trait Operation: Serialize + DeserializeOwned + JsonSchema + Send + 'static 
 }
 
 /// Hands the table of operations to the macro `$then`.
+#[macro_export]
 macro_rules! operations {
     ($then:ident) => {
         $then! {
@@ -57,7 +58,7 @@ macro_rules! operations {
         }
     };
 }
-pub(crate) use operations;
+pub use operations;
 
 macro_rules! implement {
     ($($method:literal: $request:ty => $reply:ty,)*) => {

@@ -80,8 +80,7 @@ impl Daemon {
         let _placing = lock(&self.result_files);
         let done = match event {
             RetentionEvent::Archived { run, folder } => {
-                let (from, to) =
-                    (self.home.state_dir(run.instance), self.home.archived().join(folder));
+                let (from, to) = (self.home.state_dir(run.instance), self.home.archive(&folder));
                 move_or_make(&from, &to).context(format_args!(
                     "move {} to {}",
                     from.display(),
@@ -90,7 +89,7 @@ impl Daemon {
             }
             RetentionEvent::Pruned(tombstones) => {
                 let removals = tombstones.into_iter().map(|gone| {
-                    let archived = gone.archive.map(|folder| self.home.archived().join(folder));
+                    let archived = gone.archive.map(|folder| self.home.archive(&folder));
                     let folder = archived.unwrap_or_else(|| self.home.state_dir(gone.run.instance));
                     if_present(fs::remove_dir_all(&folder))
                         .map(drop)

@@ -29,7 +29,7 @@ impl Serve for Archive {
             if let Some(unmoved) = housekeeping.warnings.pop() {
                 return Err(Error::new(Code::Io, unmoved).hint("mend that, and archive it again"));
             }
-            let archive_dir = call.daemon.home.archived().join(folder_name(&run));
+            let archive_dir = call.daemon.home.archive(&folder_name(&run));
             Ok(Archived {
                 run: run.header.id.clone(),
                 archive_dir: archive_dir.to_string_lossy().into(),
