@@ -75,23 +75,23 @@ impl Client {
         &mut self,
         request: impl Fn() -> R,
     ) -> Result<O::Reply> {
-        let mut give_up_at = None;
+        let (mut give_up_at, mut is_in_doubt) = (None, false);
         let mut pause = Duration::ZERO;
         loop {
             // After a break, ask something small first, to learn whether a daemon is back at all.
-            if self.connect_or_start()?
-                && (give_up_at.is_none() || self.exchange(&GetDaemon {})?.is_some())
-            {
+            if self.connect_or_start()? && (give_up_at.is_none() || self.is_answering()) {
                 let sent = Instant::now();
-                if let Some(reply) = self.exchange(request().borrow())? {
-                    return Ok(reply);
+                match self.exchange(request().borrow()) {
+                    Ok(Some(reply)) => return Ok(reply),
+                    Ok(None) => is_in_doubt = true,
+                    Err(error) => return Err(with_doubt(error, is_in_doubt)),
                 }
                 if sent.elapsed() > STEADY {
                     (give_up_at, pause) = (None, Duration::ZERO);
                 }
             }
             if Instant::now() > *give_up_at.get_or_insert_with(|| Instant::now() + PATIENCE) {
-                return Err(self.unavailable("it does not answer"));
+                return Err(with_doubt(self.unavailable("it does not answer"), is_in_doubt));
             }
             std::thread::sleep(pause);
             pause = (pause * 2).clamp(Duration::from_millis(1), Duration::from_millis(50));
@@ -110,6 +110,11 @@ impl Client {
             }
         }
         Ok(None)
+    }
+
+    /// A refusal is an answer too.
+    fn is_answering(&mut self) -> bool {
+        !matches!(self.exchange(&GetDaemon {}), Ok(None))
     }
 
     /// `None` if the connection broke first.
@@ -202,6 +207,14 @@ impl Client {
         Error::new(Code::DaemonUnavailable, format!("cannot reach the daemon: {why}"))
             .hint(format!("see {}", self.home.diagnostics().display()))
     }
+}
+
+/// A daemon that cannot use its log cannot tell whether its predecessor carried the request out.
+fn with_doubt(mut error: Error, is_in_doubt: bool) -> Error {
+    if is_in_doubt && matches!(error.code, Code::Storage | Code::DaemonUnavailable) {
+        error.message += "; the daemon went down with this request, and may have carried it out";
+    }
+    error
 }
 
 fn is_nobody_there(error: &io::Error) -> bool {

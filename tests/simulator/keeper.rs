@@ -88,7 +88,10 @@ impl Keeper {
     }
 
     pub fn die(&mut self) {
-        *self = Self { is_dead: true, unconfirmed: vec![Happening::KeeperLost], ..Self::default() };
+        if !self.is_dead {
+            *self =
+                Self { is_dead: true, unconfirmed: vec![Happening::KeeperLost], ..Self::default() };
+        }
     }
 
     pub fn has_work(&self) -> bool {

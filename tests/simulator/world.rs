@@ -48,6 +48,8 @@ pub struct User {
     wishes: Vec<(u64, Wish)>,
     /// Sent, or to be sent again, and not answered yet.
     request: Option<Command>,
+    /// A daemon died with the request, so no later refusal proves that it was not carried out.
+    is_in_doubt: bool,
     pub executions: Vec<Execution>,
 }
 
@@ -90,6 +92,7 @@ impl World {
             instance: Instance(0.into()),
             wishes: wishes.iter().rev().cloned().collect(),
             request: None,
+            is_in_doubt: false,
             executions: Vec::new(),
         });
         // The daemon creates its log under another name, so that a crash never leaves half of one.
@@ -224,6 +227,7 @@ impl World {
             self.disk.lose_power(&mut self.rng);
         }
         self.keepers.values_mut().for_each(Keeper::meet_new_daemon);
+        self.users.iter_mut().for_each(|user| user.is_in_doubt = user.request.is_some());
         self.disasters += 1;
     }
 
@@ -318,6 +322,10 @@ impl World {
     }
 
     fn answer(&mut self, user: usize, refusal: Option<Code>) {
+        if refusal == Some(Code::Storage) && self.users[user].is_in_doubt {
+            return;
+        }
+        self.users[user].is_in_doubt = false;
         let request = self.users[user].request.take();
         if refusal != Some(Code::Storage) {
             self.users[user].wishes.pop();
