@@ -41,7 +41,7 @@ pub enum Code {
     UnsupportedFormat,
     CorruptLog,
     InvalidExport,
-    HomeNotEmpty,
+    NotEmpty,
     Storage,
     Io,
 }

@@ -22,15 +22,11 @@ pub const INLINE_BYTES: u64 = 8 << 10;
 /// The smallest limit that leaves room for a start and an end.
 pub const SMALLEST_LIMIT: u64 = 16;
 
-pub const FOLDER: &str = "output";
-
 const WRITEBACK_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Spool {
     head: PathBuf,
-    head_len: u64,
-    part_len: u64,
 }
 
 /// A file, and the bytes of the stream that it holds.
@@ -41,22 +37,14 @@ pub struct Part {
 }
 
 impl Spool {
-    pub fn new(state_dir: &Path, attempt: Attempt, channel: Channel, limit: u64) -> Self {
-        let part_len = limit / 4;
-        Self {
-            head: state_dir.join(format!("{FOLDER}/{attempt}.{}", channel.name())),
-            head_len: limit - 2 * part_len,
-            part_len,
-        }
+    pub fn new(state_dir: &Path, attempt: Attempt, channel: Channel) -> Self {
+        Self { head: state_dir.join(format!("output/{attempt}.{}", channel.name())) }
     }
 
     /// What is on disk now, in order.
     pub fn parts(&self) -> io::Result<Vec<Part>> {
         let Some(head) = if_present(fs::metadata(&self.head))? else { return Ok(Vec::new()) };
         let mut parts = vec![Part { path: self.head.clone(), span: 0..head.len() }];
-        if head.len() < self.head_len {
-            return Ok(parts);
-        }
         for entry in if_present(fs::read_dir(self.parts_folder()))?.into_iter().flatten() {
             let entry = entry?;
             let start = entry.file_name().to_str().and_then(|name| name.parse::<u64>().ok());
@@ -68,23 +56,8 @@ impl Spool {
         Ok(parts)
     }
 
-    fn limit(&self) -> u64 {
-        self.head_len + 2 * self.part_len
-    }
-
     fn parts_folder(&self) -> PathBuf {
         self.head.with_added_extension("d")
-    }
-
-    /// The span of the file that holds `offset`.
-    fn span_at(&self, offset: u64) -> Range<u64> {
-        match offset.checked_sub(self.head_len) {
-            None => 0..self.head_len,
-            Some(past_head) => {
-                let start = offset - past_head % self.part_len;
-                start..start + self.part_len
-            }
-        }
     }
 
     fn path_of(&self, start: u64) -> PathBuf {
@@ -95,6 +68,9 @@ impl Spool {
 /// Writes a spool. It holds the first bytes in memory, so that a brief, quiet step needs no file.
 pub struct Sink {
     spool: Spool,
+    limit: u64,
+    head_len: u64,
+    part_len: u64,
     /// All of the output, for as long as that could ride in an event.
     small: Vec<u8>,
     len: u64,
@@ -110,9 +86,12 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(spool: Spool) -> Self {
+    pub fn new(spool: Spool, limit: u64) -> Self {
         Self {
             spool,
+            limit,
+            head_len: limit - limit / 4 * 2,
+            part_len: limit / 4,
             small: Vec::new(),
             len: 0,
             written: 0,
@@ -130,7 +109,7 @@ impl Sink {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let is_small = self.len + bytes.len() as u64 <= INLINE_BYTES.min(self.spool.limit());
+        let is_small = self.len + bytes.len() as u64 <= INLINE_BYTES.min(self.limit);
         let goes_to_disk = self.written > 0 || self.is_sealed || !is_small;
         if goes_to_disk {
             self.spill()?;
@@ -158,7 +137,7 @@ impl Sink {
         let newest = self.parts.front().map_or(0, |&start| self.written.saturating_sub(start));
         Capture::File {
             len: self.len,
-            kept: self.written.min(self.spool.head_len) + newest,
+            kept: self.written.min(self.head_len) + newest,
             hash: hasher.finalize().into(),
             marked: self.marker.found(),
         }
@@ -181,10 +160,10 @@ impl Sink {
 
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            let span = self.spool.span_at(self.written);
+            let span = self.span_at(self.written);
             let (now, later) = bytes.split_at(bytes.len().min((span.end - self.written) as usize));
-            let is_already_stale = span.start > 0 && later.len() as u64 > self.spool.part_len;
-            let is_out_of_room = self.is_sealed && self.written >= self.spool.limit();
+            let is_already_stale = span.start > 0 && later.len() as u64 > self.part_len;
+            let is_out_of_room = self.is_sealed && self.written >= self.limit;
             if !is_already_stale && !is_out_of_room {
                 let at = self.written;
                 let file = self.file_for(span)?;
@@ -199,6 +178,17 @@ impl Sink {
         Ok(())
     }
 
+    /// The span of the file that holds `offset`.
+    fn span_at(&self, offset: u64) -> Range<u64> {
+        match offset.checked_sub(self.head_len) {
+            None => 0..self.head_len,
+            Some(past_head) => {
+                let start = offset - past_head % self.part_len;
+                start..start + self.part_len
+            }
+        }
+    }
+
     fn file_for(&mut self, span: Range<u64>) -> io::Result<&mut File> {
         let open = match self.open.take().filter(|(open, _)| *open == span) {
             Some(open) => open,
@@ -208,7 +198,7 @@ impl Sink {
     }
 
     fn create(&mut self, start: u64) -> io::Result<File> {
-        let part_len = self.spool.part_len;
+        let part_len = self.part_len;
         while let Some(stale) = self.parts.pop_front_if(|oldest| *oldest + part_len < start) {
             fs::remove_file(self.spool.path_of(stale))?;
         }

@@ -14,10 +14,13 @@ const OWNER_EXECUTES: u32 = 0o100;
 /// Deeper than this, links are leading in a circle.
 const DEEPEST: usize = 200;
 
+/// What to do with the links within a tree. A link that is the tree itself is always followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Links {
     /// Copy what they lead to.
     Follow,
+    /// The same for links to files. A link to a folder may lead anywhere, or in a circle.
+    FollowToFiles,
     Keep,
 }
 
@@ -30,8 +33,10 @@ pub fn copy(from: &Path, to: &Path, links: Links) -> io::Result<Digests> {
     let mut digests = Digests::new();
     let mut pending = vec![(from.to_owned(), to.to_owned(), PathBuf::new())];
     while let Some((from, to, within)) = pending.pop() {
-        let found =
-            if links == Links::Follow { fs::metadata(&from) } else { fs::symlink_metadata(&from) };
+        let follows = within.as_os_str().is_empty()
+            || links == Links::Follow
+            || (links == Links::FollowToFiles && from.is_file());
+        let found = if follows { fs::metadata(&from) } else { fs::symlink_metadata(&from) };
         let Some(found) = if_present(found)? else { continue };
         if found.is_dir() && within.components().count() < DEEPEST {
             create_private_dir(&to)?;
@@ -50,6 +55,7 @@ pub fn copy(from: &Path, to: &Path, links: Links) -> io::Result<Digests> {
             file.set_modified(found.modified()?)?;
         } else if found.is_symlink() {
             let target = fs::read_link(from)?;
+            if_present(fs::remove_file(&to))?;
             symlink(&target, to)?;
             digests
                 .insert(within, blake3::derive_key("link", target.as_os_str().as_bytes()).into());

@@ -209,9 +209,10 @@ impl Client {
     }
 }
 
-/// A daemon that cannot use its log cannot tell whether its predecessor carried the request out.
+/// These refusals do not show that the last daemon had not begun, or carried out, the request.
 fn with_doubt(mut error: Error, is_in_doubt: bool) -> Error {
-    if is_in_doubt && matches!(error.code, Code::Storage | Code::DaemonUnavailable) {
+    if is_in_doubt && matches!(error.code, Code::Storage | Code::DaemonUnavailable | Code::NotEmpty)
+    {
         error.message += "; the daemon went down with this request, and may have carried it out";
     }
     error

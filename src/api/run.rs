@@ -95,6 +95,8 @@ pub struct Retry {
     pub reload: bool,
     /// In place of the run's own. 0 is none.
     pub timeout_ms: Option<u64>,
+    /// In place of the run's own. If it is higher, steps whose output was cut run again.
+    pub max_output: Option<u64>,
 }
 
 /// Waits until all of the runs have ended, or any of them.

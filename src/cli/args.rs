@@ -265,6 +265,9 @@ pub struct Retry {
     /// Read the recipe's files again, instead of their text in the log
     #[arg(long)]
     pub reload: bool,
+    /// A new limit on output. If it is higher, steps whose output was cut run again
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    pub max_output: Option<u64>,
     /// A new limit for the whole run; 0s is none
     #[arg(long, value_name = "DUR", value_parser = duration)]
     pub timeout: Option<Duration>,

@@ -42,6 +42,7 @@ impl Shell {
             request: Some(Instance(Ulid::generate())),
             from: retry.from,
             reload: retry.reload,
+            max_output: retry.max_output,
             timeout_ms: retry.timeout.map(millis),
         };
         let status = self.start(&request)?.status;

@@ -10,7 +10,7 @@ use super::record::Stream;
 use crate::error::{Code, Error, Result};
 
 /// Raised whenever a row's key, shape or content changes. Views of another version are rebuilt.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 /// The first byte of a row's key.
 #[derive(Clone, Copy)]

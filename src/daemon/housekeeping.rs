@@ -15,7 +15,10 @@ use super::{Daemon, blocking};
 use crate::config::Config;
 use crate::core::Command;
 use crate::core::record::{Caller, Cause, Instance};
-use crate::core::retention::{self, Disposal, RetentionCommand, RetentionEvent};
+use crate::core::retention::{
+    self, Disposal, RetentionCommand, RetentionEvent, RunName, folder_name,
+};
+use crate::core::run::Summary;
 use crate::error::{Context, Result};
 use crate::home::{create_private_dir, if_present, sync_dir};
 use crate::os;
@@ -88,9 +91,11 @@ impl Daemon {
                 ))
             }
             RetentionEvent::Pruned(tombstones) => {
-                let removals = tombstones.into_iter().map(|gone| {
+                let folders = tombstones.into_iter().flat_map(|gone| {
                     let archived = gone.archive.map(|folder| self.home.archive(&folder));
-                    let folder = archived.unwrap_or_else(|| self.home.state_dir(gone.run.instance));
+                    archived.into_iter().chain([self.home.state_dir(gone.run.instance)])
+                });
+                let removals = folders.map(|folder| {
                     if_present(fs::remove_dir_all(&folder))
                         .map(drop)
                         .context(format_args!("remove {}", folder.display()))
@@ -127,7 +132,18 @@ impl Housekeeping<'_> {
         Ok(())
     }
 
-    pub async fn dispose(&mut self, action: Disposal, cause: Cause) -> Result<()> {
+    /// Moves the files even if the run was archived before, as they may have resisted then.
+    pub async fn archive(&mut self, run: &Summary, cause: Cause) -> Result<()> {
+        self.dispose(Disposal::Archive(run.header.instance), cause).await?;
+        let (daemon, event) = (
+            self.daemon.clone(),
+            RetentionEvent::Archived { run: RunName::of(run), folder: folder_name(run) },
+        );
+        let moved = blocking(move || daemon.carry_out(event)).await;
+        moved.map_err(|error| error.hint("mend that, and archive it again"))
+    }
+
+    async fn dispose(&mut self, action: Disposal, cause: Cause) -> Result<()> {
         self.daemon.writer.ask(Command::Retention(RetentionCommand { cause, action })).await?;
         self.finish_files().await;
         Ok(())

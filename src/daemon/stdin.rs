@@ -35,7 +35,7 @@ struct Source {
 
 impl StdinMaker {
     pub fn new(daemon: &Daemon, run: &Header) -> Self {
-        let files = Files::new(daemon.home.state_dir(run.instance), run.output_limit);
+        let files = Files::new(daemon.home.state_dir(run.instance));
         // They are not synced, so no later round may trust them.
         let folder = files.state_dir.join(format!("piped-{}", run.started.seq));
         let source = Source { store: daemon.store.clone(), files, folder };

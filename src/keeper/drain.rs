@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::core::run::output::Capture;
 use crate::os;
-use crate::spool::{Sink, Spool};
+use crate::spool::Sink;
 
 /// How long output may stay in memory, unseen, in the hope that the step ends and needs no file.
 const HOLD_BACK: Duration = Duration::from_millis(10);
@@ -27,14 +27,8 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn new(pipe: PipeReader, spool: Spool) -> Self {
-        Self {
-            pipe: Some(pipe),
-            is_wide: false,
-            sink: Sink::new(spool),
-            spill_at: None,
-            fault: None,
-        }
+    pub fn new(pipe: PipeReader, sink: Sink) -> Self {
+        Self { pipe: Some(pipe), is_wide: false, sink, spill_at: None, fault: None }
     }
 
     pub fn is_open(&self) -> bool {

@@ -18,7 +18,7 @@ use crate::home::{Home, create_private_dir};
 use crate::os::process::Process;
 use crate::os::spawn::{Reaped, reap};
 use crate::os::{self, Poller};
-use crate::spool::Spool;
+use crate::spool::{Sink, Spool};
 
 /// Two pipes and two files for each step.
 const FILES_PER_STEP: u64 = 4;
@@ -85,11 +85,12 @@ impl Job {
             Ok(Child { pid, stdout, stderr }) => {
                 poller.add(&stdout, token(attempt, 0))?;
                 poller.add(&stderr, token(attempt, 1))?;
-                let spool =
-                    |channel| Spool::new(&self.state_dir, attempt, channel, self.output_limit);
+                let sink = |channel| {
+                    Sink::new(Spool::new(&self.state_dir, attempt, channel), self.output_limit)
+                };
                 let drains = [
-                    Drain::new(stdout, spool(Channel::Stdout)),
-                    Drain::new(stderr, spool(Channel::Stderr)),
+                    Drain::new(stdout, sink(Channel::Stdout)),
+                    Drain::new(stderr, sink(Channel::Stderr)),
                 ];
                 self.steps.insert(attempt, Step::new(pid, drains, start.budget, started));
                 self.has_children = true;

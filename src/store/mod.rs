@@ -36,6 +36,7 @@ pub const FORMAT: u64 = 1;
 const CACHE_BYTES: usize = 8 << 20;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_RETRY: Duration = Duration::from_millis(2);
 
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 /// Sequence number to hash and record.
@@ -169,8 +170,24 @@ impl Store {
 
     /// Gives the file's free space back to the file system. Readers wait meanwhile.
     pub fn compact(&self) -> Result<()> {
-        let mut database = self.database.write().unwrap_or_else(PoisonError::into_inner);
-        database.as_mut().ok_or_else(closed)?.compact(CompactionMode::Maximum).stored().map(drop)
+        // Queueing for the lock behind a long reader would hold up every commit and every reader.
+        let since = Instant::now();
+        while since.elapsed() < LOCK_PATIENCE {
+            if let Ok(mut database) = self.database.try_write() {
+                return database
+                    .as_mut()
+                    .ok_or_else(closed)?
+                    .compact(CompactionMode::Maximum)
+                    .stored()
+                    .map(drop);
+            }
+            std::thread::sleep(LOCK_RETRY);
+        }
+        Err(Error::new(
+            Code::DaemonUnavailable,
+            "the log is being read at length, as by an export or a replay",
+        )
+        .hint("compact it when that is over"))
     }
 
     /// Fills an empty log with the events that `fill` appends, and derives their views. Nothing is
@@ -203,7 +220,7 @@ fn open_when_free<B: StorageBackend>(backend: impl Fn() -> Result<B>) -> Result<
     loop {
         match builder().create_with_backend(backend()?) {
             Err(redb::DatabaseError::DatabaseAlreadyOpen) if since.elapsed() < LOCK_PATIENCE => {
-                std::thread::sleep(Duration::from_millis(2));
+                std::thread::sleep(LOCK_RETRY);
             }
             Err(redb::DatabaseError::DatabaseAlreadyOpen) => {
                 return Err(Error::new(

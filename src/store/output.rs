@@ -20,7 +20,6 @@ use crate::spool::Spool;
 #[derive(Clone, Debug)]
 pub struct Files {
     pub state_dir: PathBuf,
-    limit: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,11 +33,11 @@ type Visit<'a> = &'a mut dyn FnMut(Segment) -> Result<bool>;
 
 impl Files {
     pub fn of(home: &Home, run: &Summary) -> Self {
-        Self::new(home.folder_of(run), run.header.output_limit)
+        Self::new(home.folder_of(run))
     }
 
-    pub fn new(state_dir: PathBuf, limit: u64) -> Self {
-        Self { state_dir, limit }
+    pub fn new(state_dir: PathBuf) -> Self {
+        Self { state_dir }
     }
 
     /// The part of a stream within `range` that has reached the disk, with its gaps.
@@ -48,7 +47,7 @@ impl Files {
         channel: Channel,
         range: Range<u64>,
     ) -> Result<Vec<Segment>> {
-        let parts = Spool::new(&self.state_dir, attempt, channel, self.limit).parts();
+        let parts = Spool::new(&self.state_dir, attempt, channel).parts();
         let mut segments = Vec::new();
         let mut at = range.start;
         for part in parts.context("list a step's output files")? {
@@ -127,6 +126,24 @@ impl Outputs<'_> {
             Ok(missing == 0 && extent <= room)
         })?;
         Ok((excerpt, is_whole))
+    }
+
+    /// Whether the stdout of the step that ended at `seq` is on disk as the log says, and, if
+    /// `must_be_whole`, has nothing dropped from it.
+    pub fn is_as_written(&self, seq: Seq, must_be_whole: bool) -> Result<bool> {
+        let Event::Run(RunEvent::StepEnded { report, .. }) = self.snapshot.record(seq)?.event
+        else {
+            return Ok(false);
+        };
+        let mut hasher = blake3::Hasher::new();
+        let missing = self.copy(report.stdout.handle(seq, Channel::Stdout), &mut hasher)?;
+        // The hash covers what was dropped too.
+        Ok(missing == report.stdout.dropped()
+            && if missing == 0 {
+                hasher.finalize() == report.stdout.hash()
+            } else {
+                !must_be_whole
+            })
     }
 
     /// Whether the files of the step that ended at `seq` may hold more than its result.

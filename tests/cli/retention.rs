@@ -153,3 +153,26 @@ fn work_on_files_that_a_crash_cut_short_is_finished_at_the_next_start() {
     home.ok(&["daemon", "start"]);
     eventually("it is removed", || !Path::new(&archive).exists());
 }
+
+#[test]
+fn an_artifact_that_is_a_link_into_the_state_directory_is_preserved() {
+    let home = Home::new();
+    let script = "sh -c 'mkdir $0/o; echo kept > $0/f; ln -s ../f $0/o/f; ln -s . $0/o/self; ln -s $0/o latest' {state_dir}";
+    home.template(&json!({"artifacts": {"o": "latest"}, "template": script})).exits(0);
+    let pruned = home.json(&["prune", "it", "--preserve-artifacts"]);
+    let folder = Path::new(pruned["preserved_artifacts"][0]["path"].as_str().unwrap());
+    assert_eq!(std::fs::read_to_string(folder.join("self/f")).unwrap(), "kept\n");
+}
+
+#[test]
+fn an_archive_that_was_blocked_can_be_made_later() {
+    let home = Home::new();
+    report(&home, "it");
+    home.ok(&["run", "--as", "other", "--", "true"]);
+    home.write("archived", "in the way");
+    home.run(&["archive", "it"]).exits(1).complains(&["archive it again"]);
+    home.ok(&["prune", "other"]);
+    std::fs::remove_file(home.path.join("archived")).unwrap();
+    home.ok(&["archive", "it"]);
+    assert_eq!(home.ok(&["logs", "it", "--raw"]).lines().count(), 9999);
+}

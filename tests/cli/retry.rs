@@ -172,12 +172,65 @@ fn steps_from_an_earlier_attempt_of_their_list_are_not_reused() {
 }
 
 #[test]
-fn a_list_whose_output_was_rejected_runs_again() {
+fn a_group_that_had_succeeded_also_recovers_before_it_runs_again() {
     let home = Home::new();
-    let review = noted("review", "test -e mended && echo ACTOR_REVIEW_RESULT; true");
-    home.template(&json!({"accept_output": "review_evidence", "template": [review]})).exits(65);
+    let group = json!({"recover": noted("undo", "true"), "template": [noted("a", "true"), noted("b", "true")]});
+    home.template(&json!([group, noted("last", "false")])).exits(1);
+    assert_eq!(retry(&home, &["--from", "1.2"]), "a b last undo");
+}
+
+#[test]
+fn when_a_group_rejects_its_output_only_the_steps_that_gave_it_run_again() {
+    let home = Home::new();
+    let reviewers =
+        json!({"parallel": true, "repeat": 2, "template": noted("r{index}", "echo fine")});
+    let merge = noted("merge", "test -e mended && echo ACTOR_REVIEW_RESULT; true");
+    home.template(&json!({"accept_output": "review_evidence", "template": [reviewers, merge]}))
+        .exits(65);
     mend(&home);
-    assert_eq!((retry(&home, &[]), &result(&home)["code"]), ("review".into(), &json!(0)));
+    assert_eq!((retry(&home, &[]), &result(&home)["code"]), ("merge".into(), &json!(0)));
+
+    let branches = [noted("usable", "echo fine"), noted("silent", "true")];
+    home.template(
+        &json!({"parallel": true, "min_successful": 2, "failure": "branch", "template": branches}),
+    )
+    .exits(1);
+    assert_eq!(retry(&home, &[]), "silent");
+}
+
+#[test]
+fn dropping_the_bad_branch_costs_the_others_nothing_and_a_done_run_can_mend_a_failure() {
+    let home = Home::new();
+    let fan = json!({"parallel": true, "args": ["xs:array"], "repeat": "{xs.length}", "template": noted("{xs[index]}", "echo hi; [ {xs[index]} != b ]")});
+    home.run(&[
+        "run",
+        "--as",
+        "it",
+        "-t",
+        &json!([fan, noted("after", "true")]).to_string(),
+        r#"xs=["a","b","c"]"#,
+    ])
+    .exits(0);
+    assert_eq!(retry(&home, &[]), "after b");
+    assert_eq!(retry(&home, &[r#"xs=["a","c","d"]"#]), "after d");
+}
+
+#[test]
+fn output_that_was_cut_changed_or_lost_is_made_again() {
+    let home = Home::new();
+    let plan = json!([noted("make", "seq 100000"), noted("use", "wc -l; false")]).to_string();
+    let state_dir =
+        home.json(&["run", "--as", "it", "--max-output", "1000", "-t", &plan])["state_dir"].take();
+    let output = format!("{}/output", state_dir.as_str().unwrap());
+    assert_eq!(retry(&home, &["--max-output", "1MB"]), "make use");
+    assert_eq!(retry(&home, &[]), "use");
+    home.shell(&format!("printf 9 1<> {output}/3.stdout")).exits(0);
+    assert_eq!(retry(&home, &[]), "make use");
+    std::fs::remove_dir_all(output).unwrap();
+    assert_eq!(
+        (retry(&home, &[]), &result(&home)["tail"]),
+        ("make use".into(), &json!("100000\n"))
+    );
 }
 
 #[test]

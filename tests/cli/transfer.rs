@@ -22,6 +22,9 @@ fn exported() -> (Home, PathBuf) {
     ]);
     home.ok(&["archive", "odd"]);
     home.ok(&["prune", "gone"]);
+    // As if the outputs had been moved to a larger disk.
+    home.shell("mv $ACTORCTL_HOME/runs elsewhere && ln -s $PWD/elsewhere $ACTORCTL_HOME/runs")
+        .exits(0);
     home.ok(&["export", "export"]);
     let export = home.cwd.join("export");
     (home, export)

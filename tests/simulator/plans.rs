@@ -71,6 +71,16 @@ pub fn edit(plan: &mut Plan, rng: &mut Rng) {
     match (&mut node.body, rng.u8(..4)) {
         (Body::Command(argv), 0) => argv.push(text.into()),
         (Body::Command(_), 1) => node.body = Body::Skipped,
+        (Body::Parallel { branches, .. }, 0) if branches.len() > 1 => {
+            // Two branches trade their commands.
+            let (first, second) = (branches[0] as usize, branches[1] as usize);
+            if let (Some(a), Some(b)) =
+                (plan.nodes[first].argv().map(Vec::from), plan.nodes[second].argv().map(Vec::from))
+            {
+                (plan.nodes[first].body, plan.nodes[second].body) =
+                    (Body::Command(b), Body::Command(a));
+            }
+        }
         (_, 2) => node.flags.insert(0, Flag::Label(text)),
         _ => node.flags.insert(0, Flag::Output(text)),
     }

@@ -8,6 +8,7 @@ use actorctl::core::record::{Caller, Cause, Instance, Record, Seq, Stamp};
 use actorctl::core::retention::{Disposal, RetentionCommand};
 use actorctl::core::run::event::{Attempt, Launch, Origin, ProcessId, Status};
 use actorctl::core::run::output::Output;
+use actorctl::core::run::retry::Objections;
 use actorctl::core::run::{Action, Effect, Happening, Header, Naming, RunCommand, rows};
 use actorctl::daemon::engine::{Engine, News};
 use actorctl::error::Code;
@@ -81,7 +82,7 @@ pub struct World {
 
 pub fn bytes_of(snapshot: &Snapshot, output: Output) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let files = Files::new("/nowhere".into(), 1 << 20);
+    let files = Files::new("/nowhere".into());
     assert_eq!(Outputs { snapshot, files: &files }.copy(output, &mut bytes).unwrap(), 0);
     bytes
 }
@@ -292,7 +293,7 @@ impl World {
                 let retry = last_round.plan_retry(
                     Instance(self.rng.u128(..).into()),
                     self.launch(instance, plan),
-                    &forced,
+                    Objections { forced: &forced, is_spoilt: &|_| false },
                 )?;
                 Some(Command::Run(RunCommand {
                     instance,

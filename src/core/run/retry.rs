@@ -1,11 +1,12 @@
 //! Retrying an ended run: which of its steps still stand under a plan that was resolved anew.
 //!
 //! A step is reused when it succeeded, is unchanged, and everything ordered before it was reused.
-//! Nodes of the two plans are matched by position.
 
+use std::collections::{HashMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::event::{Carried, History, Launch, Reason, Retry, Status};
+use super::event::{Carried, History, Launch, Reason, Retry, Status, Success};
 use super::ledger::StepStatus;
 use super::state::Run;
 use super::summary::Summary;
@@ -15,11 +16,19 @@ use crate::core::views::Cold;
 use crate::error::{Code, Error, Result};
 use crate::template::plan::{Body, Node, NodeId, Plan, ROOT};
 
+/// What else keeps a step from being reused.
+#[derive(Clone, Copy)]
+pub struct Objections<'a> {
+    /// Indexed by new node: those that were asked to run again. It may be empty.
+    pub forced: &'a [bool],
+    /// Whether the output of a success is no longer as it was written.
+    pub is_spoilt: &'a dyn Fn(&Success) -> bool,
+}
+
 struct Comparison<'a> {
     old: &'a Run,
     new: &'a Plan,
-    /// Indexed by new node: those that must run again whatever they did before.
-    forced: &'a [bool],
+    objections: Objections<'a>,
     attempts: Vec<(NodeId, u32)>,
     carried: Vec<(NodeId, Carried)>,
 }
@@ -32,21 +41,27 @@ struct Pair {
     /// When the groups around the old node last started. What it did before then, it did on input
     /// that has since been replaced.
     not_before: Seq,
+    /// A group around it failed for this node's output, and given the same would only fail again.
+    is_rejected: bool,
 }
 
 impl Run {
-    /// The retry of this run, if it has ended. `forced` marks the nodes of the new plan that must
-    /// run again, and may be empty.
-    pub fn plan_retry(&self, request: Instance, launch: Launch, forced: &[bool]) -> Option<Retry> {
+    /// The retry of this run, if it has ended.
+    pub fn plan_retry(
+        &self,
+        request: Instance,
+        launch: Launch,
+        objections: Objections,
+    ) -> Option<Retry> {
         let (last_end, ending) = self.ended.as_ref()?;
         let mut comparison = Comparison {
             old: self,
             new: &launch.plan,
-            forced,
+            objections,
             attempts: Vec::new(),
             carried: Vec::new(),
         };
-        comparison.compare(Pair { new: ROOT, old: ROOT, not_before: 0 }, true);
+        comparison.compare(Pair { new: ROOT, old: ROOT, not_before: 0, is_rejected: false }, true);
         let Comparison { attempts, carried, .. } = comparison;
         let history = History {
             request,
@@ -75,12 +90,13 @@ impl Comparison<'_> {
         }
         let step = self.old.ledger.step(pair.old);
         self.attempts.extend((step.attempts > 0).then_some((pair.new, step.attempts)));
-        let may_reuse = has_same_input && self.forced.get(pair.new as usize) != Some(&true);
+        let may_reuse =
+            has_same_input && self.objections.forced.get(pair.new as usize) != Some(&true);
         let first_within = self.carried.len();
         let is_reused = match new.body {
             Body::Skipped => has_same_input,
             Body::Command(_) => {
-                may_reuse && self.judges_alike(new, old) && self.carry_success(pair)
+                may_reuse && !pair.is_rejected && judges_alike(new, old) && self.carry_success(pair)
             }
             Body::Sequence(_) | Body::Parallel { .. } => self.compare_group(pair, may_reuse),
         };
@@ -90,51 +106,71 @@ impl Comparison<'_> {
         }
         if !is_reused && new.recover().is_some() {
             // Recovering undoes the work within, so none of that stands.
-            let within = self.carried.split_off(first_within);
-            self.carried
-                .extend(within.into_iter().filter(|(_, it)| matches!(it, Carried::Failure(_))));
-            self.carry_failure(pair);
+            self.carried.truncate(first_within);
+            self.carry_recovery(pair);
         }
         is_reused
     }
 
     fn compare_group(&mut self, pair: Pair, may_reuse: bool) -> bool {
-        let (new, old) = (self.new.node(pair.new), self.old.plan().node(pair.old));
-        let step = self.old.ledger.step(pair.old);
-        let is_alike = self.judges_alike(new, old);
-        // Its steps succeeded and it failed. Given the same output, it would only fail again.
-        let rejected_its_steps = self.old.ledger.failed().contains(&pair.old)
-            && matches!(step.status, StepStatus::Failed(failure) if failure.reason != Reason::Timeout);
-        let may_reuse = may_reuse && !(rejected_its_steps && is_alike);
-
+        let (old_plan, step) = (self.old.plan(), self.old.ledger.step(pair.old));
+        let (new, old) = (self.new.node(pair.new), old_plan.node(pair.old));
         let is_sequence = matches!(new.body, Body::Sequence(_));
+        let matches = if is_sequence {
+            old.children().iter().copied().map(Some).collect()
+        } else {
+            self.match_branches(new, old)
+        };
+        let is_alike = judges_alike(new, old);
+        let is_at_fault = self.old.ledger.failed().contains(&pair.old)
+            && matches!(step.status, StepStatus::Failed(failure) if failure.reason != Reason::Timeout);
+        let is_rejected = pair.is_rejected || (is_at_fault && is_alike);
+        let last_to_run =
+            old.children().iter().rfind(|&&child| old_plan.node(child).body != Body::Skipped);
+
         let mut all_reused = may_reuse;
-        for (&new, &old) in new.children().iter().zip(old.children()) {
-            let child = Pair { new, old, not_before: pair.not_before.max(step.since) };
-            all_reused &= self.compare(child, if is_sequence { all_reused } else { may_reuse });
+        for (index, (&child, matched)) in new.children().iter().zip(matches).enumerate() {
+            let Some(matched) = matched else {
+                all_reused = false;
+                continue;
+            };
+            let is_to_blame = if is_sequence {
+                last_to_run == Some(&matched)
+            } else {
+                self.old.ledger.step(matched).stdout.is_empty()
+            };
+            let pair = Pair {
+                new: child,
+                old: matched,
+                not_before: pair.not_before.max(step.since),
+                is_rejected: is_rejected && is_to_blame,
+            };
+            // A join shows each branch's place and label.
+            let shows_alike = is_sequence
+                || (old.children().get(index) == Some(&matched)
+                    && self.new.node(child).label() == old_plan.node(matched).label());
+            all_reused &=
+                self.compare(pair, if is_sequence { all_reused } else { may_reuse }) && shows_alike;
         }
         all_reused && is_alike && !matches!(step.status, StepStatus::Failed(_))
     }
 
-    /// Whether the two nodes, given the same from within, would give the same output.
-    fn judges_alike(&self, new: &Node, old: &Node) -> bool {
-        let has_same_body = match (&new.body, &old.body) {
-            (
-                Body::Parallel { min_successful: a, .. },
-                Body::Parallel { min_successful: b, .. },
-            ) => {
-                let new_labels = new.children().iter().map(|&branch| self.new.node(branch).label());
-                a == b
-                    && new_labels.eq(old
-                        .children()
-                        .iter()
-                        .map(|&branch| self.old.plan().node(branch).label()))
-            }
-            _ => new.argv() == old.argv() && new.children().len() == old.children().len(),
-        };
-        has_same_body
-            && new.output() == old.output()
-            && new.requires_evidence() == old.requires_evidence()
+    /// The old branch for each new one: one with the same commands, or else the one in its place.
+    /// So dropping a branch does not cost those after it their results.
+    fn match_branches(&self, new: &Node, old: &Node) -> Vec<Option<NodeId>> {
+        let mut unclaimed: HashMap<u64, VecDeque<usize>> = HashMap::new();
+        for (index, &branch) in old.children().iter().enumerate() {
+            unclaimed.entry(commands_of(self.old.plan(), branch)).or_default().push_back(index);
+        }
+        let mut free: Vec<_> = old.children().iter().copied().map(Some).collect();
+        let same_commands =
+            |&branch| free[unclaimed.get_mut(&commands_of(self.new, branch))?.pop_front()?].take();
+        let matches: Vec<_> = new.children().iter().map(same_commands).collect();
+        matches
+            .into_iter()
+            .enumerate()
+            .map(|(index, matched)| matched.or_else(|| free.get_mut(index)?.take()))
+            .collect()
     }
 
     fn carry_success(&mut self, pair: Pair) -> bool {
@@ -144,22 +180,41 @@ impl Comparison<'_> {
             Some(&Carried::Success(success)) => Some(success),
             _ => step.success().filter(|_| step.since > pair.not_before),
         };
+        let success = success.filter(|success| !(self.objections.is_spoilt)(success));
         self.carried.extend(success.map(|success| (pair.new, Carried::Success(success))));
         success.is_some()
     }
 
-    fn carry_failure(&mut self, pair: Pair) {
+    /// A node that has never started has nothing to recover from.
+    fn carry_recovery(&mut self, pair: Pair) {
         let step = self.old.ledger.step(pair.old);
         let stdout = match self.old.carried.get(&pair.old) {
             Some(&Carried::Failure(stdout)) => Some(stdout),
-            _ => (step.since > 0 && step.status != StepStatus::Done).then_some(step.stdout),
+            _ => (step.since > 0).then_some(step.stdout),
         };
         self.carried.extend(stdout.map(|stdout| (pair.new, Carried::Failure(stdout))));
     }
 }
 
+/// Whether the two nodes, given the same from within, would give the same output.
+fn judges_alike(new: &Node, old: &Node) -> bool {
+    let quorum = |node: &Node| {
+        if let Body::Parallel { min_successful, .. } = node.body { min_successful } else { None }
+    };
+    (new.argv(), new.children().len(), quorum(new), new.output(), new.requires_evidence())
+        == (old.argv(), old.children().len(), quorum(old), old.output(), old.requires_evidence())
+}
+
+/// A hash of the commands within a node. It only suggests a match, which is then compared in full.
+fn commands_of(plan: &Plan, node: NodeId) -> u64 {
+    let (node, mut hasher) = (plan.node(node), DefaultHasher::new());
+    node.argv().hash(&mut hasher);
+    node.children().iter().for_each(|&child| hasher.write_u64(commands_of(plan, child)));
+    hasher.finish()
+}
+
 /// Returns false if this very request has been carried out already.
-pub fn check(run: &Summary, request: Instance, reruns_a_step: bool) -> Result<bool> {
+pub fn check(run: &Summary, request: Instance, asks_for_a_change: bool) -> Result<bool> {
     if run.header.history.is_some_and(|history| history.request == request) {
         return Ok(false);
     }
@@ -171,7 +226,7 @@ pub fn check(run: &Summary, request: Instance, reruns_a_step: bool) -> Result<bo
         _ if run.archive.is_some() => {
             refusal(format!("run `{id}` is archived"), "spawn it anew".into())
         }
-        Status::Done if !reruns_a_step => refusal(
+        Status::Done if !asks_for_a_change && run.progress.failures == 0 => refusal(
             format!("run `{id}` is done, so there is nothing to retry"),
             format!("to run part of it again: actorctl retry {id} --from STEP"),
         ),

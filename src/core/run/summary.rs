@@ -37,7 +37,6 @@ pub struct Header {
     pub values: String,
     pub cwd: Bytes,
     pub key: Option<RequestKey>,
-    pub output_limit: u64,
     pub sees_state_dir: bool,
     /// The plan is one attempt of one command, so its output is its result.
     pub is_lone_command: bool,
@@ -102,7 +101,6 @@ impl Header {
             values: Value::Object(values).to_string(),
             cwd: launch.cwd.clone(),
             key: launch.key().cloned(),
-            output_limit: launch.output_limit,
             sees_state_dir: launch.settings.contains(&Setting::SeesStateDir),
             is_lone_command: root.argv().is_some()
                 && root.attempts() == 1

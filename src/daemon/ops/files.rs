@@ -81,7 +81,11 @@ impl Daemon {
 
         let _placing = lock(&self.result_files);
         // The run may have been retried, archived or pruned meanwhile.
-        if rows::get(&self.store.read()?, run.header.instance)?.as_ref() == Some(run) {
+        let is_yet_to_move =
+            run.archive.is_some() && self.home.state_dir(run.header.instance).exists();
+        if !is_yet_to_move
+            && rows::get(&self.store.read()?, run.header.instance)?.as_ref() == Some(run)
+        {
             create_private_dir(&folder).context(&attempt)?;
             file.persist(&path).context(&attempt)?;
         }

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use ulid::Ulid;
 
-use super::start::{Intent, check_directory, encode_values, settings_of};
+use super::start::{Intent, check_directory, check_output_limit, encode_values, settings_of};
 use super::{Call, Serve, detached};
 use crate::api::recipes::Whereabouts;
 use crate::api::run::{Retry, Spawned};
 use crate::config::Config;
 use crate::core::record::{Instance, Seq};
-use crate::core::run::event::{self, Launch, Origin, Setting};
+use crate::core::run::event::{self, Launch, Origin, Setting, Success};
 use crate::core::run::outline::select_steps;
+use crate::core::run::retry::Objections;
 use crate::core::run::{Action, Header, retry};
 use crate::daemon::blocking;
 use crate::error::Result;
 use crate::recipe::{Catalogue, Entry, Resolved};
+use crate::store::output::{Files, Outputs};
 use crate::template::plan::ROOT;
 
 impl Serve for Retry {
@@ -31,7 +33,8 @@ async fn start(call: Call, request: Arc<Retry>) -> Result<(Instance, Vec<String>
     let run = call.find(&request.run).await?.now();
     let (instance, request_id) =
         (run.header.instance, request.request.unwrap_or_else(|| Instance(Ulid::generate())));
-    if !retry::check(&run, request_id, request.from.is_some())? {
+    let asks_for_a_change = request.from.is_some() || request.reload || !request.values.is_empty();
+    if !retry::check(&run, request_id, asks_for_a_change)? {
         return Ok((instance, Vec::new()));
     }
     let (planner, asked) = (call.clone(), request.clone());
@@ -74,13 +77,20 @@ fn plan(
         owner: before.owner.clone(),
         keeper: before.keeper,
         cwd: before.cwd.clone(),
-        output_limit: before.output_limit,
+        output_limit: check_output_limit(request.max_output.unwrap_or(before.output_limit))?,
         settings: settings(before, request, &resolved),
         origin: intent.origin,
         values: encoded_values,
         plan: resolved.plan,
     };
-    let retry = last_round.plan_retry(request_id, launch, &forced.unwrap_or_default());
+    let (snapshot, files) =
+        (call.daemon.store.read()?, Files::new(call.daemon.home.state_dir(run.instance)));
+    let (outputs, wants_more) =
+        (Outputs { snapshot: &snapshot, files: &files }, launch.output_limit > before.output_limit);
+    let is_spoilt =
+        |success: &Success| outputs.is_as_written(success.ended, wants_more) != Ok(true);
+    let objections = Objections { forced: &forced.unwrap_or_default(), is_spoilt: &is_spoilt };
+    let retry = last_round.plan_retry(request_id, launch, objections);
     Ok((retry.ok_or_else(|| retry::still_running(&run.id))?, resolved.warnings))
 }
 

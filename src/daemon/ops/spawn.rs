@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 use ulid::Ulid;
 
-use super::start::{Intent, check_directory, encode_values, settings_of};
+use super::start::{Intent, check_directory, check_output_limit, encode_values, settings_of};
 use super::{Call, LONGEST_NAME, Serve, check_name, detached, is_name_char};
 use crate::api::recipes::Whereabouts;
 use crate::api::run::{Spawn, Spawned, What};
@@ -20,7 +20,7 @@ use crate::core::run::{Action, Naming, earlier_spawn, rows};
 use crate::daemon::blocking;
 use crate::error::{Code, Context, Error, Result};
 use crate::recipe::{Entry, Resolved};
-use crate::spool::{SMALLEST_LIMIT, Sink, Spool};
+use crate::spool::{Sink, Spool};
 
 const LONGEST_KEY: usize = 256;
 const SUFFIX_CHARS: usize = 6;
@@ -99,12 +99,12 @@ impl Draft {
             return Ok(Prepared::Earlier(run));
         }
         let config = Config::read(&call.daemon.home)?;
-        let output_limit = request.max_output.unwrap_or(config.limits.output_bytes);
+        let output_limit =
+            check_output_limit(request.max_output.unwrap_or(config.limits.output_bytes))?;
         let values = encode_values(&request.values, &config)?;
-        check(&request, output_limit)?;
+        check(&request)?;
 
-        let spool =
-            Spool::new(&call.daemon.home.state_dir(instance), 0, Channel::Stdout, output_limit);
+        let spool = Spool::new(&call.daemon.home.state_dir(instance), 0, Channel::Stdout);
         let stdin =
             request.stdin.as_ref().map(|path| copy_stdin(path, spool, output_limit)).transpose()?;
         let key = request
@@ -174,12 +174,9 @@ impl Draft {
     }
 }
 
-fn check(request: &Spawn, output_limit: u64) -> Result<()> {
+fn check(request: &Spawn) -> Result<()> {
     let invalid = |message: String| Err(Error::new(Code::InvalidRequest, message));
     check_directory(request.surroundings.cwd.as_path())?;
-    if output_limit < SMALLEST_LIMIT {
-        return invalid(format!("the output limit must be at least {SMALLEST_LIMIT} bytes"));
-    }
     if request.key.as_ref().is_some_and(|key| !(1..=LONGEST_KEY).contains(&key.len())) {
         return invalid(format!("a key must have 1 to {LONGEST_KEY} bytes"));
     }
@@ -221,7 +218,7 @@ fn copy_stdin(path: &Bytes, spool: Spool, limit: u64) -> Result<Capture> {
         return Err(too_large());
     }
     let file = File::open(path.as_path()).context(&attempt)?.take(limit.saturating_add(1));
-    let mut sink = Sink::new(spool);
+    let mut sink = Sink::new(spool, limit);
     if io::copy(&mut io::BufReader::with_capacity(1 << 20, file), &mut sink).context(&attempt)?
         > limit
     {

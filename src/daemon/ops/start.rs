@@ -18,6 +18,7 @@ use crate::error::{Code, Context, Error, Result};
 use crate::home::var;
 use crate::keeper::protocol::{Assignment, Order};
 use crate::recipe::{Catalogue, Entry, Recipe, Resolved, Source};
+use crate::spool::SMALLEST_LIMIT;
 use crate::template::plan::Plan;
 
 /// What is to be run, read and ready to be given values.
@@ -115,6 +116,16 @@ pub fn encode_values(values: &Map<String, Value>, config: &Config) -> Result<Str
         );
     }
     Ok(encoded)
+}
+
+pub fn check_output_limit(limit: u64) -> Result<u64> {
+    let too_small = || {
+        Error::new(
+            Code::InvalidRequest,
+            format!("the output limit must be at least {SMALLEST_LIMIT} bytes"),
+        )
+    };
+    (limit >= SMALLEST_LIMIT).then_some(limit).ok_or_else(too_small)
 }
 
 pub fn check_directory(cwd: &Path) -> Result<()> {

@@ -1,14 +1,13 @@
 //! `archive`, `prune` and `compact`.
 
 use std::fs;
-use std::path::PathBuf;
 
 use super::{Call, Serve, detached, is_name_char};
 use crate::api::storage::{
     Archive, Archived, Compact, Compacted, Preserved, Prune, Pruned, PrunedRun,
 };
 use crate::core::record::{Cause, Instance};
-use crate::core::retention::{self, Disposal, folder_name};
+use crate::core::retention::{self, folder_name};
 use crate::core::run::retry::still_running;
 use crate::core::run::{Summary, rows};
 use crate::daemon::blocking;
@@ -23,12 +22,7 @@ impl Serve for Archive {
         detached(async move {
             let mut housekeeping = call.daemon.begin_housekeeping().await;
             let run = call.find(&self.run).await?.now();
-            housekeeping
-                .dispose(Disposal::Archive(run.header.instance), Cause::of(&call.caller))
-                .await?;
-            if let Some(unmoved) = housekeeping.warnings.pop() {
-                return Err(Error::new(Code::Io, unmoved).hint("mend that, and archive it again"));
-            }
+            housekeeping.archive(&run, Cause::of(&call.caller)).await?;
             let archive_dir = call.daemon.home.archive(&folder_name(&run));
             Ok(Archived {
                 run: run.header.id.clone(),
@@ -110,18 +104,20 @@ fn preserve(home: &Home, run: &Summary) -> Result<Vec<Preserved>> {
     let mut preserved = Vec::new();
     for (index, artifact) in run.header.artifacts.iter().enumerate() {
         let from = home.path_of(run, artifact);
-        let path: PathBuf = match from.file_name() {
-            _ if !from.exists() => continue,
-            Some(name) if from.is_file() || from.starts_with(home.folder_of(run)) => {
+        let Ok(real) = from.canonicalize() else { continue };
+        let is_doomed =
+            home.folder_of(run).canonicalize().is_ok_and(|folder| real.starts_with(folder));
+        let path = match from.file_name().or(real.file_name()) {
+            Some(name) if real.is_file() || is_doomed => {
                 let folder =
                     format!("{}-{}", index + 1, artifact.name.replace(|c| !is_name_char(c), "-"));
                 let to = home.preserved().join(folder_name(run)).join(folder).join(name);
-                tree::copy(&from, &to, Links::Follow)
+                tree::copy(&from, &to, Links::FollowToFiles)
                     .context(format_args!("preserve {}", from.display()))?;
                 to
             }
             // A folder elsewhere may be a whole project, and pruning does not touch it.
-            _ => from,
+            _ => real,
         };
         let (run, name) = (run.header.id.clone(), artifact.name.clone());
         preserved.push(Preserved { run, name, path: path.to_string_lossy().into() });

@@ -72,7 +72,7 @@ fn claim(dir: &Path, sources: &[(&str, PathBuf, Links)]) -> Result<()> {
     let attempt = format!("export to {}", dir.display());
     create_private_dir(dir).context(&attempt)?;
     let refuse = |why: &str| {
-        Err(Error::new(Code::InvalidRequest, format!("cannot {attempt}: {why}"))
+        Err(Error::new(Code::NotEmpty, format!("cannot {attempt}: {why}"))
             .hint("name a new folder, outside the home"))
     };
     if fs::read_dir(dir).context(&attempt)?.next().is_some() {

@@ -68,7 +68,7 @@ impl Importer {
     fn import(&self, store: &Store) -> Result<Transferred> {
         if store.read()?.tip()?.last_seq() > 0 {
             return Err(Error::new(
-                Code::HomeNotEmpty,
+                Code::NotEmpty,
                 format!("{} has a history of its own", self.home.path().display()),
             )
             .hint("set ACTORCTL_HOME to a new folder"));
@@ -130,11 +130,7 @@ impl Importer {
         for name in RUN_FOLDERS.into_iter().chain([RECIPES, CONFIG]) {
             let from = self.dir.join(name);
             // An export has links only within the runs' folders.
-            let links = if RUN_FOLDERS.contains(&name) && !from.is_symlink() {
-                Links::Keep
-            } else {
-                Links::Follow
-            };
+            let links = if RUN_FOLDERS.contains(&name) { Links::Keep } else { Links::Follow };
             let copied = tree::copy(&from, &self.staging.join(name), links)
                 .context(format_args!("read {}", from.display()))?;
             for ListedFile { path, blake3 } in listed(name, copied) {
@@ -158,7 +154,7 @@ impl Importer {
             if ours.exists() && fs::read(&ours).ok() != fs::read(theirs).ok() {
                 let message =
                     format!("{} differs from the export's file of that name", ours.display());
-                return Err(Error::new(Code::HomeNotEmpty, message)
+                return Err(Error::new(Code::NotEmpty, message)
                     .hint("move it away: an import overwrites nothing"));
             }
         }
