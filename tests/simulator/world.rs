@@ -174,13 +174,9 @@ impl World {
             self.disk.fail_after(self.rng.u32(..10));
             self.relief_at = now + self.rng.u64(..3) * TICK_MS;
         }
-        let checkpoints = self.strikes(10);
         let Some((_, engine)) = &mut self.daemon else { return };
         let answers = engine.execute(&commands, self.now);
         let news = engine.take_news();
-        if checkpoints {
-            engine.checkpoint();
-        }
         let has_committed = news.last_seq.is_some();
         if dies_within || (self.weather == Weather::CrashAtEveryCommit && has_committed) {
             return self.crash_at_random();
@@ -191,6 +187,9 @@ impl World {
             {
                 self.answer(user, answer.err().map(|error| error.code));
             }
+        }
+        if self.strikes(10) {
+            self.daemon.iter_mut().for_each(|(_, engine)| engine.checkpoint());
         }
     }
 
