@@ -55,7 +55,11 @@ impl Home {
 
     /// Whether this process descends from a step of one of this home's runs.
     pub fn contains_this_process(&self) -> bool {
-        std::env::var_os(var::ACTOR_HOME).is_some_and(|home| Path::new(&home) == self.0)
+        std::env::var_os(var::ACTOR_HOME).is_some_and(|home| self.is_at(home.as_ref()))
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        path == self.0 || FileId::at(path).is_some_and(|id| Some(id) == FileId::at(&self.0))
     }
 
     pub fn path(&self) -> &Path {

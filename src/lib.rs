@@ -4,6 +4,7 @@
 //! map of the other modules.
 
 pub mod api;
+mod builtin;
 pub mod bytes;
 pub mod cli;
 mod config;

@@ -13,6 +13,14 @@ pub struct Limits {
     pub values_bytes: u64,
     /// What is kept of one stream of one step.
     pub output_bytes: u64,
+    /// The body of one message.
+    pub message_bytes: usize,
+    /// Queued and claimed messages in one mailbox.
+    pub mailbox_messages: u64,
+    /// Runs in one chain of runs within runs, counting the first.
+    pub run_depth: usize,
+    /// Live runs below one root.
+    pub runs_per_root: usize,
 }
 
 impl Default for Limits {
@@ -22,6 +30,10 @@ impl Default for Limits {
             import_depth: 32,
             values_bytes: 16 << 20,
             output_bytes: 1 << 30,
+            message_bytes: 1 << 20,
+            mailbox_messages: 100_000,
+            run_depth: 8,
+            runs_per_root: 1000,
         }
     }
 }

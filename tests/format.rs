@@ -3,9 +3,13 @@
 use std::fmt::Debug;
 
 use actorctl::bytes::Bytes;
+use actorctl::core::lease::event as lease;
+use actorctl::core::mail::event as mail;
 use actorctl::core::record::{self, Instance};
 use actorctl::core::retention::RetentionEvent;
+use actorctl::core::room::RoomEvent;
 use actorctl::core::run::{event, output};
+use actorctl::core::session::SessionEvent;
 use actorctl::core::views::encode;
 use actorctl::keeper::protocol::{self, Notice, Order};
 use actorctl::template::plan;
@@ -67,6 +71,16 @@ fn every_variant_of_every_frozen_type_keeps_its_bytes_and_its_json() {
         record::Cause,
         record::Caller,
         RetentionEvent,
+        mail::Mailbox,
+        mail::MailEvent,
+        mail::Postmark,
+        mail::LetterKey,
+        mail::Attention,
+        mail::Return,
+        RoomEvent,
+        SessionEvent,
+        lease::LeaseEvent,
+        lease::End,
         event::RunEvent,
         event::Origin,
         event::Setting,

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::Operation;
 use super::admin::{GetDaemon, SERVER};
-use super::rpc::{self, Request, Response, Version};
+use super::message::{Outgoing, Receipt, SendMessages, json};
+use super::rpc::{self, Identity, Request, Response, Version};
 use crate::error::{Code, Context, Error, Result};
 use crate::home::{Home, private_file, var};
 use crate::os;
@@ -23,7 +24,7 @@ const STEADY: Duration = Duration::from_millis(50);
 
 pub struct Client {
     home: Home,
-    session: Option<String>,
+    identity: Identity,
     /// What to start the daemon from. By default this process's own binary.
     binary: Option<PathBuf>,
     connection: Option<BufReader<UnixStream>>,
@@ -31,11 +32,20 @@ pub struct Client {
     may_start_afresh: bool,
     /// Who signed the last reply.
     server: Option<String>,
+    has_resent: bool,
 }
 
 impl Client {
-    pub fn new(home: Home, session: Option<String>) -> Self {
-        Self { home, session, binary: None, connection: None, may_start_afresh: true, server: None }
+    pub fn new(home: Home, identity: Identity) -> Self {
+        Self {
+            home,
+            identity,
+            binary: None,
+            connection: None,
+            may_start_afresh: true,
+            server: None,
+            has_resent: false,
+        }
     }
 
     /// For a program other than `actorctl` itself.
@@ -45,7 +55,7 @@ impl Client {
 
     /// The same caller, on a connection of its own.
     pub fn twin(&self) -> Self {
-        Self { binary: self.binary.clone(), ..Self::new(self.home.clone(), self.session.clone()) }
+        Self { binary: self.binary.clone(), ..Self::new(self.home.clone(), self.identity.clone()) }
     }
 
     /// Says so if the daemon that has been answering is of another version than this client.
@@ -66,6 +76,23 @@ impl Client {
         self.home.socket().exists()
     }
 
+    /// Whether it is anyone but the operator, and so may have notices.
+    pub fn has_identity(&self) -> bool {
+        self.identity.session.is_some() || self.identity.actor.is_some()
+    }
+
+    /// Whether a daemon went down with the last request, and so may have carried it out.
+    pub fn has_resent(&self) -> bool {
+        self.has_resent
+    }
+
+    /// Sends one message.
+    pub fn send(&mut self, message: &Outgoing) -> Result<Receipt> {
+        let mut receipt =
+            self.call(&SendMessages::of(vec![json(message)]))?.receipts.pop().unwrap_or_default();
+        receipt.error.take().map_or(Ok(receipt), |error| Err(with_doubt(error, self.has_resent)))
+    }
+
     pub fn call<O: Operation>(&mut self, request: &O) -> Result<O::Reply> {
         self.call_with::<O, _>(|| request)
     }
@@ -75,7 +102,8 @@ impl Client {
         &mut self,
         request: impl Fn() -> R,
     ) -> Result<O::Reply> {
-        let (mut give_up_at, mut is_in_doubt) = (None, false);
+        let mut give_up_at = None;
+        self.has_resent = false;
         let mut pause = Duration::ZERO;
         loop {
             // After a break, ask something small first, to learn whether a daemon is back at all.
@@ -83,15 +111,15 @@ impl Client {
                 let sent = Instant::now();
                 match self.exchange(request().borrow()) {
                     Ok(Some(reply)) => return Ok(reply),
-                    Ok(None) => is_in_doubt = true,
-                    Err(error) => return Err(with_doubt(error, is_in_doubt)),
+                    Ok(None) => self.has_resent = true,
+                    Err(error) => return Err(with_doubt(error, self.has_resent)),
                 }
                 if sent.elapsed() > STEADY {
                     (give_up_at, pause) = (None, Duration::ZERO);
                 }
             }
             if Instant::now() > *give_up_at.get_or_insert_with(|| Instant::now() + PATIENCE) {
-                return Err(with_doubt(self.unavailable("it does not answer"), is_in_doubt));
+                return Err(with_doubt(self.unavailable("it does not answer"), self.has_resent));
             }
             std::thread::sleep(pause);
             pause = (pause * 2).clamp(Duration::from_millis(1), Duration::from_millis(50));
@@ -124,7 +152,9 @@ impl Client {
             id: 1.into(),
             method: O::METHOD.into(),
             params: Some(params),
-            session: self.session.as_deref().map(Into::into),
+            session: self.identity.session.clone(),
+            actor: self.identity.actor.clone(),
+            instance: self.identity.instance,
         });
         if request.len() > rpc::LONGEST_REQUEST {
             return Err(rpc::too_long());

@@ -6,18 +6,29 @@
 pub mod admin;
 pub mod client;
 pub mod event;
+pub mod lease;
+pub mod message;
 pub mod output;
 pub mod recipes;
 pub mod rpc;
 pub mod run;
 pub mod schema;
+pub mod session;
 pub mod status;
 pub mod storage;
+pub mod talk;
 pub mod text;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::core::record::Instance;
+
+/// An id for a run or a request.
+pub fn fresh_id() -> Instance {
+    Instance(ulid::Ulid::generate())
+}
 
 /// A request. Each may be sent again after a lost connection, without harm.
 pub trait Operation: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
@@ -43,6 +54,27 @@ macro_rules! operations {
             "result": $crate::api::output::GetResult => $crate::api::output::FullResult,
             "artifacts": $crate::api::output::GetArtifacts => $crate::api::output::Artifacts,
             "files": $crate::api::output::GetFiles => $crate::api::output::StateFiles,
+            "send": $crate::api::message::SendMessages => $crate::api::message::Receipts,
+            "receive": $crate::api::message::Receive => $crate::api::message::Messages,
+            "reply": $crate::api::message::AwaitReply => $crate::api::message::Messages,
+            "ack": $crate::api::message::Ack => $crate::api::message::Acked,
+            "mailbox": $crate::api::talk::GetMailbox => $crate::api::talk::MailboxView,
+            "messages": $crate::api::talk::GetMessages => $crate::api::message::Messages,
+            "previews": $crate::api::talk::GetPreviews => $crate::api::talk::Previews,
+            "room": $crate::api::talk::GetRoom => $crate::api::talk::RoomStatus,
+            "roster": $crate::api::talk::GetRoster => $crate::api::talk::Roster,
+            "communication": $crate::api::talk::GetCommunication => $crate::api::talk::Communication,
+            "lease.acquire": $crate::api::lease::AcquireLease => $crate::api::lease::Grant,
+            "lease.renew": $crate::api::lease::RenewLease => $crate::api::lease::Grant,
+            "lease.release": $crate::api::lease::ReleaseLease => $crate::api::lease::Grant,
+            "lease.list": $crate::api::lease::ListLeases => $crate::api::lease::Leases,
+            "locker.serve": $crate::api::lease::ServeLocker => $crate::api::lease::LockerState,
+            "session.start": $crate::api::session::StartSession => $crate::api::session::SessionView,
+            "session.idle": $crate::api::session::IdleSession => $crate::api::session::SessionView,
+            "session.end": $crate::api::session::EndSession => $crate::api::session::Teardown,
+            "session.adopt": $crate::api::session::AdoptSession => $crate::api::session::SessionView,
+            "session.status": $crate::api::session::GetSession => $crate::api::session::SessionView,
+            "session.list": $crate::api::session::ListSessions => $crate::api::session::Sessions,
             "events": $crate::api::event::ReadEvents => $crate::api::event::EventPage,
             "replay": $crate::api::admin::Replay => $crate::api::admin::Replayed,
             "archive": $crate::api::storage::Archive => $crate::api::storage::Archived,

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::admin::SERVER;
+use crate::core::record::Instance;
 use crate::error::{Code, Error, Result};
+use crate::home::{Home, var};
 
 pub const LONGEST_REQUEST: usize = 64 << 20;
 
@@ -29,9 +31,41 @@ pub struct Request<'a, P> {
     pub id: Value,
     pub method: Cow<'a, str>,
     pub params: Option<P>,
-    /// Who is asking. Without it, the operator.
+    /// The fields of [`Identity`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub session: Option<Cow<'a, str>>,
+    pub session: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Instance>,
+}
+
+/// Who is asking. With neither an actor nor a session, the operator.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub session: Option<String>,
+    /// The address of a run or a branch. It beats `session`, unless the home has no such run.
+    pub actor: Option<String>,
+    /// That run's instance id.
+    pub instance: Option<Instance>,
+}
+
+impl Identity {
+    /// A session that is named outright beats the environment.
+    pub fn of_this_process(home: &Home, session: Option<String>) -> Self {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        if session.is_some() {
+            return Self { session, ..Self::default() };
+        }
+        let is_another_home_s =
+            std::env::var_os(var::ACTOR_HOME).is_some_and(|theirs| !home.is_at(theirs.as_ref()));
+        Self {
+            session: variable(var::SESSION),
+            actor: variable(var::ACTOR).filter(|_| !is_another_home_s),
+            instance: variable(var::ATTEMPT)
+                .and_then(|marker| marker.split('.').next()?.parse().ok()),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

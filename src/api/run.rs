@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::status::{Brief, Reason, RunStatus, Status};
+use crate::api::fresh_id;
 use crate::bytes::Bytes;
-use crate::core::record::{Instance, Seq};
-use crate::core::run::Run;
+use crate::core::record::{Instance, Seq, Stamp};
 use crate::core::run::event;
 use crate::core::run::event::Attempt;
 use crate::core::run::ledger::StepStatus;
+use crate::core::run::{Run, Summary};
 use crate::error::{Context, Result};
 use crate::os;
 use crate::template::plan::{Body, NodeId};
@@ -38,6 +39,8 @@ pub struct Spawn {
     /// The absolute path of a regular file. It is copied before the reply.
     pub stdin: Option<Bytes>,
     pub max_output: Option<u64>,
+    /// Report the run, once, when it has been silent for this long.
+    pub idle_ms: Option<u64>,
     /// The run outlives its session.
     #[serde(default)]
     pub keep: bool,
@@ -139,6 +142,8 @@ pub struct List {
     /// Every finished run, not just the last few.
     #[serde(default)]
     pub all: bool,
+    /// Only runs whose directory is this one, or within it.
+    pub within: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -205,16 +210,23 @@ impl Spawn {
         Self {
             what,
             surroundings,
-            instance: Some(Instance(ulid::Ulid::generate())),
+            instance: Some(fresh_id()),
             id: None,
             values: Map::new(),
             artifacts: Map::new(),
             timeout_ms: None,
             stdin: None,
             max_output: None,
+            idle_ms: None,
             keep: false,
             key: None,
         }
+    }
+}
+
+impl Listed {
+    pub fn of(run: &Summary, now: Stamp) -> Self {
+        Self { brief: Brief::of(run, now), code: run.ending().and_then(|ending| ending.code) }
     }
 }
 

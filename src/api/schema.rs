@@ -55,6 +55,8 @@ fn messages<O: Operation>(generator: &mut SchemaGenerator) -> [Value; 2] {
                 "method": {"const": O::METHOD},
                 "params": generator.subschema_for::<O>(),
                 "session": {"type": "string"},
+                "actor": {"type": "string"},
+                "instance": {"type": "string"},
             },
         }),
         json!({

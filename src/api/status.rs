@@ -1,12 +1,10 @@
 //! A run's status, as every face shows it.
 
-use std::time::{Duration, SystemTime};
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::core::record::{Instance, Seq, Stamp};
+use crate::core::record::{Instance, Seq, Stamp, timestamp};
 use crate::core::run::{NamedStep, Summary, event, ledger};
 use crate::home::Home;
 
@@ -51,6 +49,9 @@ pub struct Brief {
     pub progress: Progress,
     /// It starts nothing more, and its processes are being ended.
     pub stopping: bool,
+    /// The instance id of the run that it was spawned from.
+    pub parent: Option<Instance>,
+    pub cwd: String,
     pub retries: u32,
     pub archived: bool,
 }
@@ -62,7 +63,6 @@ pub struct RunStatus {
     pub recipe: Option<String>,
     /// The first of the caller's values: redacted, and cut when long.
     pub values: Map<String, Value>,
-    pub cwd: String,
     /// Created when the run first needs it.
     pub state_dir: String,
     pub keeper_pid: Option<u32>,
@@ -74,6 +74,12 @@ pub struct RunStatus {
     pub dropped_bytes: u64,
     /// Each declared artifact's path, by name.
     pub artifacts: Map<String, Value>,
+    /// When it last had an event, wrote output or sent a message.
+    pub last_activity: String,
+    /// How long ago that was, while it runs.
+    pub idle_ms: Option<u64>,
+    /// It has been silent for its idle limit, at some time.
+    pub stalled: bool,
     /// The run's latest event.
     pub seq: Seq,
     pub result: Option<RunResult>,
@@ -130,12 +136,14 @@ impl Brief {
             run_instance_id: header.instance,
             owner: header.owner.session().map(str::to_owned),
             title: header.title.clone(),
-            created_at: timestamp(header.spawned().at),
+            created_at: timestamp(header.spawned().at.wall_ms),
             duration_ms: run
                 .ending()
                 .map_or(elapsed(header.started.at, now), |end| end.duration_ms),
             progress: Progress { active, completed, failures, total },
             stopping: run.stopping,
+            parent: header.ancestors.last().copied(),
+            cwd: header.cwd.lossy().into(),
             retries: header.history.map_or(0, |history| history.retries),
             archived: run.archive.is_some(),
         }
@@ -145,7 +153,7 @@ impl Brief {
 impl RunStatus {
     pub fn of(run: &Summary, home: &Home, now: Stamp, tail: String) -> Self {
         let header = &run.header;
-        let active = run.active.iter().cloned().map(|(NamedStep { id, title }, since)| {
+        let active = run.active.iter().cloned().map(|(NamedStep { id, title }, since, _)| {
             ActiveStep { id, title, elapsed_ms: elapsed(since, now) }
         });
         let failed = run.failed.iter().cloned();
@@ -154,7 +162,6 @@ impl RunStatus {
             brief: Brief::of(run, now),
             recipe: header.recipe.clone(),
             values: serde_json::from_str(&header.values).unwrap_or_default(),
-            cwd: header.cwd.lossy().into(),
             state_dir: home.folder_of(run).to_string_lossy().into(),
             keeper_pid: run.ended.is_none().then_some(header.keeper.pid),
             active_steps: active.collect(),
@@ -165,12 +172,15 @@ impl RunStatus {
             artifacts: artifacts
                 .map(|it| (it.name.clone(), home.path_of(run, it).to_string_lossy().into()))
                 .collect(),
-            seq: run.last_seq,
+            last_activity: timestamp(run.last_move.wall_ms),
+            idle_ms: run.ended.is_none().then(|| elapsed(run.last_move, now)),
+            stalled: run.has_stalled,
+            seq: run.last.seq,
             result: run.ended.as_ref().map(|(end, ending)| RunResult {
                 code: ending.code,
                 reason: ending.reason.into(),
                 tail,
-                ended_at: timestamp(end.at),
+                ended_at: timestamp(end.at.wall_ms),
                 survivors: ending.survivors.iter().map(Survivor::from).collect(),
             }),
         }
@@ -189,13 +199,6 @@ impl RunStatus {
 
 fn elapsed(since: Stamp, now: Stamp) -> u64 {
     now.steady_ms.saturating_sub(since.steady_ms)
-}
-
-/// RFC 3339, in UTC.
-pub fn timestamp(at: Stamp) -> String {
-    const END_OF_YEAR_9999: u64 = 253_402_300_799_999;
-    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(at.wall_ms.min(END_OF_YEAR_9999));
-    humantime::format_rfc3339_millis(time).to_string()
 }
 
 impl From<&event::Survivor> for Survivor {

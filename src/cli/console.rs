@@ -14,7 +14,7 @@ use crate::api::text::clean::clean;
 use crate::error::{Code, Error};
 use crate::segment::Segment;
 
-const REFUSED: u8 = 1;
+pub const REFUSED: u8 = 1;
 const USAGE: u8 = 2;
 pub const TIMED_OUT: u8 = 124;
 /// As if by SIGPIPE.
@@ -91,6 +91,10 @@ impl Console {
         if !self.json || self.json_lines([json!({"error": error})]).is_err() {
             self.remark(error.text().trim_end());
         }
-        if error.code == Code::Usage { USAGE } else { REFUSED }
+        match error.code {
+            Code::Usage => USAGE,
+            Code::TimedOut => TIMED_OUT,
+            _ => REFUSED,
+        }
     }
 }

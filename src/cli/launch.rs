@@ -8,18 +8,16 @@ use std::sync::mpsc;
 use serde_json::{Map, Value};
 use tempfile::NamedTempFile;
 
-use ulid::Ulid;
-
 use super::args::{self, Launch};
 use super::console::{Abort, Exit};
 use super::{Shell, millis};
 use crate::api::Operation;
+use crate::api::fresh_id;
 use crate::api::output::{GetResult, Selection, StreamName};
 use crate::api::run::{Kill, Retry, Spawn, Spawned, Surroundings, Wait, What};
 use crate::api::status::{Reason, RunStatus, Status};
 use crate::api::text::{cautions, headline};
 use crate::config::Config;
-use crate::core::record::Instance;
 use crate::error::{Code, Context, Error, Result};
 use crate::home::Home;
 use crate::os;
@@ -39,7 +37,7 @@ impl Shell {
             values: values(retry.values.as_deref(), retry.words)?,
             run: self.pin(&retry.run)?,
             surroundings: Surroundings::of_this_process()?,
-            request: Some(Instance(Ulid::generate())),
+            request: Some(fresh_id()),
             from: retry.from,
             reload: retry.reload,
             max_output: retry.max_output,
@@ -80,6 +78,7 @@ impl Shell {
         for line in summary.into_iter().chain(cautions(&status)) {
             self.console.remark(format!("actorctl: {line}"));
         }
+        self.acknowledge_ends([&status]);
         Ok(status.exit_code())
     }
 
@@ -173,6 +172,7 @@ fn request(launch: Launch) -> Result<(Spawn, Option<NamedTempFile>)> {
         timeout_ms: launch.timeout.map(millis),
         stdin: stdin.map(Into::into),
         max_output: launch.max_output,
+        idle_ms: launch.idle.map(millis),
         keep: launch.keep,
         key: launch.key,
         ..Spawn::new(what, Surroundings::of_this_process()?)

@@ -3,8 +3,11 @@
 mod args;
 mod console;
 mod daemon;
+mod inspect;
 mod launch;
+mod leases;
 mod logs;
+mod messages;
 mod progress;
 mod storage;
 mod wait;
@@ -15,17 +18,22 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 
-use self::args::{Cli, Command, Recipes, View};
+use self::args::talk::Builtin;
+use self::args::{Cli, Command, Recipes};
 use self::console::{Console, Exit};
 use crate::api::Operation;
 use crate::api::admin::Replay;
 use crate::api::client::Client;
 use crate::api::event::ReadEvents;
-use crate::api::output::{DEFAULT_LINES, GetArtifacts, GetFiles, Selection};
+use crate::api::message::Ack;
 use crate::api::recipes::{CheckRecipes, ListRecipes, ShowRecipe, Whereabouts};
-use crate::api::run::{GetStatus, GetSteps, Kill, List};
+use crate::api::rpc::Identity;
+use crate::api::run::{GetStatus, Kill, List};
 use crate::api::storage::{Archive, Compact, Export, Import};
 use crate::api::text::Text;
+use crate::builtin::locker;
+use crate::builtin::worker::Worker;
+use crate::core::address::Address;
 use crate::error::{Code, Error};
 use crate::home::Home;
 
@@ -58,7 +66,9 @@ fn usage_error(usage: &clap::Error) -> Error {
 }
 
 fn execute(cli: Cli) -> Exit {
-    let client = Client::new(Home::from_env()?, cli.session.filter(|id| !id.is_empty()));
+    let home = Home::from_env()?;
+    let identity = Identity::of_this_process(&home, cli.session);
+    let client = Client::new(home, identity);
     let mut shell = Shell { client, console: Console { json: cli.json } };
     let outcome = perform(&mut shell, cli.command);
     shell.client.version_warning().iter().for_each(|warning| shell.console.warn(warning));
@@ -81,11 +91,23 @@ fn perform(shell: &mut Shell, command: Command) -> Exit {
         Command::Spawn(launch) => shell.spawn(launch),
         Command::Run(launch) => shell.run(launch),
         Command::Wait(wait) => shell.wait(wait),
-        Command::Ls { all } => shell.show(&List { all }),
+        Command::Ls { all, here } => shell.show(&List {
+            all,
+            within: here.then(Whereabouts::of_this_process).transpose()?.map(|it| it.cwd),
+        }),
+        Command::Message(message) => shell.message(message),
+        Command::Receive(receive) => shell.receive(receive),
+        Command::Ack { ids, fail } => shell.show(&Ack { ids, fail, ..Ack::default() }),
+        Command::Lease(command) => shell.lease(command),
+        Command::Session(command) => shell.session(command),
+        Command::Builtin(program) => Ok(builtin(&mut shell.client, program).map(|()| 0)?),
         Command::Logs(logs) => shell.logs(logs),
         Command::Kill { run, grace } => {
             let run = shell.pin(&run)?;
-            shell.show(&Kill { run, grace_ms: grace.map(millis) })
+            let status = shell.client.call(&Kill { run, grace_ms: grace.map(millis) })?;
+            shell.console.show(&status)?;
+            shell.acknowledge_ends([&status]);
+            Ok(0)
         }
         Command::Inspect { target, view, lines } => shell.inspect(target, view, lines),
         Command::Events { target, since, follow } => shell.events(target, since, follow),
@@ -104,6 +126,16 @@ fn perform(shell: &mut Shell, command: Command) -> Exit {
     }
 }
 
+fn builtin(client: &mut Client, program: Builtin) -> Result<(), Error> {
+    match program {
+        Builtin::Locker { state_dir, lease_ms } => locker::serve(client, &state_dir, lease_ms),
+        Builtin::Worker { state_dir, run, branch, stale_claim_ms, write_artifacts } => {
+            Worker { run, branch, state_dir, stale_claim_ms, writes_artifacts: write_artifacts }
+                .serve(client)
+        }
+    }
+}
+
 impl Shell {
     fn show<O: Operation<Reply: Text>>(&mut self, request: &O) -> Exit {
         let reply = self.client.call(request)?;
@@ -115,22 +147,11 @@ impl Shell {
         Ok(self.client.call(&GetStatus { run: run.into() })?.pinned())
     }
 
-    fn inspect(&mut self, run: String, view: View, lines: Option<usize>) -> Exit {
-        match view {
-            View::Status => self.show(&GetStatus { run }),
-            View::Steps => self.show(&GetSteps { run }),
-            View::Tail => self.tail(Selection { run, lines, ..Selection::default() }),
-            View::Artifacts => self.show(&GetArtifacts { run }),
-            View::Files => self.show(&GetFiles { run, lines }),
-            View::Events => {
-                let last = Some(lines.unwrap_or(DEFAULT_LINES));
-                self.show(&ReadEvents { target: Some(run), last, ..ReadEvents::default() })
-            }
-        }
-    }
-
     fn events(&mut self, target: Option<String>, since: u64, follow: bool) -> Exit {
-        let target = target.map(|run| self.pin(&run)).transpose()?;
+        let pin = |target: String| {
+            if let Ok(Address::Run(run)) = target.parse() { self.pin(&run) } else { Ok(target) }
+        };
+        let target = target.map(pin).transpose()?;
         let mut request = ReadEvents { target, since, ..ReadEvents::default() };
         loop {
             let page = self.client.call(&request)?;

@@ -52,6 +52,7 @@ impl Shell {
         {
             self.console.remark(format!("actorctl: {}", headline(run)));
         }
+        self.acknowledge_ends(reported);
         let code = reported.iter().map(RunStatus::exit_code).find(|&code| code != 0).unwrap_or(0);
         Ok(if waited.timed_out { TIMED_OUT } else { code })
     }

@@ -4,29 +4,48 @@
 //! recovery and replay run.
 //! Invariant: time, ids and exit codes come in as data, and cold state through [`Cold`].
 
+pub mod address;
+pub mod lease;
+pub mod mail;
 pub mod record;
 pub mod retention;
+pub mod room;
 pub mod run;
+pub mod session;
+mod terms;
 pub mod views;
 
-use self::record::{Event, Fact, Instance, Record, Seq, Stamp, Stream};
+use std::collections::BTreeSet;
+
+use self::lease::event::Lease;
+use self::lease::{LeaseCommand, Leases};
+use self::mail::{Claims, MailCommand, Posted, notices};
+use self::record::{Caller, Cause, Event, Fact, Instance, Record, Seq, Stamp, Stream};
 use self::retention::RetentionCommand;
-use self::run::{Action, Effect, RunCommand, Runs};
-use self::views::{Cold, RowChange};
+use self::run::event::{Reason, RunEvent, Stop};
+use self::run::{Action, Effect, RunCommand, Runs, Summary};
+use self::session::{Change, SessionCommand};
+use self::views::{Cold, Key, RowChange};
 use crate::error::Result;
 
 #[derive(Clone, Debug)]
 pub enum Command {
     Run(RunCommand),
     Retention(RetentionCommand),
+    Mail(MailCommand),
+    Session(SessionCommand),
+    Lease(LeaseCommand),
 }
 
 /// What the sender of a command hears once its events are durable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Done,
     /// The run that a start stands for, which an earlier request may have started.
     Run(Instance),
+    Posted(Posted),
+    Claimed(Vec<Seq>),
+    Lease(Box<Lease>),
 }
 
 #[derive(Debug)]
@@ -34,28 +53,9 @@ pub struct Decision {
     pub facts: Vec<Fact>,
     /// Streams to take out of the log after the facts, each with its share of the views.
     pub erasures: Vec<(Stream, Vec<RowChange>)>,
+    /// To be decided after that, in the same commit. Their refusals concern nobody.
+    pub then: Vec<Command>,
     pub answer: Answer,
-}
-
-impl Decision {
-    fn new(facts: impl IntoIterator<Item = Fact>, answer: Answer) -> Self {
-        Self { facts: facts.into_iter().collect(), erasures: Vec::new(), answer }
-    }
-}
-
-impl Command {
-    /// Whether it brings new work, which a failing store can simply refuse.
-    pub fn starts_work(&self) -> bool {
-        matches!(
-            self,
-            Self::Run(RunCommand { action: Action::Spawn { .. } | Action::Retry(_), .. })
-        )
-    }
-
-    /// Whether it tells of something that has happened, or will whatever the store does.
-    pub fn must_be_recorded(&self) -> bool {
-        matches!(self, Self::Run(RunCommand { action: Action::During { .. }, .. }))
-    }
 }
 
 /// What applying events asks of the world.
@@ -66,12 +66,17 @@ pub struct Consequences {
     /// To be carried out once the events are durable.
     pub effects: Vec<(Instance, Effect)>,
     /// Runs that have left the state, as they were at their end.
-    pub ended: Vec<run::Summary>,
+    pub ended: Vec<Summary>,
+    /// What someone may be waiting for has happened under these keys.
+    pub signals: BTreeSet<Key>,
 }
 
+/// What is live. Everything else is in the views.
 #[derive(Debug, Default)]
 pub struct State {
     pub runs: Runs,
+    claims: Claims,
+    leases: Leases,
 }
 
 /// What a decision may know besides the state.
@@ -83,37 +88,146 @@ pub struct Moment<'a> {
     pub cold: &'a dyn Cold,
 }
 
+impl Decision {
+    fn new(facts: impl IntoIterator<Item = Fact>, answer: Answer) -> Self {
+        Self { facts: facts.into_iter().collect(), erasures: Vec::new(), then: Vec::new(), answer }
+    }
+}
+
+impl Command {
+    /// Whether it starts a run, which must then not start if its commit fails.
+    pub fn starts_a_run(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(RunCommand { action: Action::Spawn { .. } | Action::Retry(..), .. })
+        )
+    }
+
+    /// Whether it brings new work, which a full disk can simply refuse.
+    pub fn adds_work(&self) -> bool {
+        self.starts_a_run()
+            || matches!(self, Self::Mail(MailCommand::Send(send)) if !send.letter.envelope.is_control())
+    }
+
+    /// Whether it tells of something that has happened, or will whatever the store does.
+    pub fn must_be_recorded(&self) -> bool {
+        matches!(self, Self::Run(RunCommand { action: Action::During { .. }, .. }))
+    }
+}
+
 impl State {
+    /// The claims and leases that are held, and the streams to replay for the rest.
+    pub fn restore(cold: &dyn Cold, now: Stamp) -> Result<(Self, Vec<Stream>)> {
+        let state = Self {
+            runs: Runs::default(),
+            claims: Claims::restore(cold, now)?,
+            leases: Leases::restore(cold, now)?,
+        };
+        Ok((state, run::rows::live(cold)?.into_iter().map(Stream::Run).collect()))
+    }
+
     pub fn decide(&self, command: &Command, moment: Moment) -> Result<Decision> {
         match command {
             Command::Run(command) => self.runs.decide(command, moment),
             Command::Retention(command) => retention::decide(command, moment.cold),
+            Command::Mail(command) => command.decide(self, moment),
+            Command::Session(command) => command.decide(self, moment),
+            Command::Lease(command) => command.decide(self, moment),
         }
     }
 
     /// The next thing that follows from the state and the time alone. The caller must apply it
     /// before asking again.
     pub fn next_decision(&mut self, now: Stamp) -> Option<Fact> {
-        self.runs.next_decision(now)
+        let expiry = self.leases.next_decision(now).or_else(|| self.claims.next_decision(now));
+        expiry.or_else(|| self.runs.next_decision(now))
     }
 
     /// The steady time at which [`Self::next_decision`] will have something new to say.
     pub fn next_wakeup(&self) -> Option<u64> {
-        self.runs.next_wakeup()
+        [self.runs.next_wakeup(), self.claims.next_wakeup(), self.leases.next_wakeup()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn apply(&mut self, record: &Record, out: &mut Consequences) {
+        let mark = record.mark();
         match (&record.stream, &record.event) {
-            (Stream::Run(instance), Event::Run(event)) => {
-                self.runs.apply(*instance, record.mark(), event, out)
+            (Stream::Run(run), Event::Run(event)) => self.runs.apply(*run, mark, event, out),
+            (Stream::Retention, Event::Retention(event)) => retention::apply(event, out),
+            (Stream::Mailbox(mailbox), Event::Mail(event)) => {
+                self.claims.apply(mailbox, mark, event, out)
             }
-            (_, Event::Retention(event)) => retention::apply(event, out),
-            (Stream::Retention, Event::Run(_)) => {}
+            (Stream::Room(run), Event::Room(event)) => room::apply(*run, mark.seq, event, out),
+            (Stream::Session(id), Event::Session(event)) => session::apply(id, mark, event, out),
+            (Stream::Locker(locker), Event::Lease(event)) => {
+                self.leases.apply(*locker, mark, event, out)
+            }
+            // No event is ever written to a stream of another kind.
+            _ => {}
         }
     }
 
-    /// The streams that start-up must replay to get this state back.
-    pub fn live_streams(cold: &dyn Cold) -> Result<Vec<Stream>> {
-        Ok(run::rows::live(cold)?.into_iter().map(Stream::Run).collect())
+    /// What an event, just applied, means for other streams. It goes into the same commit, so no
+    /// crash can come between a run's end and its notice.
+    pub fn follow_up(
+        &self,
+        record: &Record,
+        applied: &Consequences,
+        cold: &dyn Cold,
+    ) -> Result<Vec<Command>> {
+        let mut then = Vec::new();
+        let cwd =
+            record.of_run().and_then(|(_, event)| event.launch()).map(|launch| launch.cwd.clone());
+        if let Cause::Caller(Caller::Session(id)) = &record.cause
+            && !matches!(record.event, Event::Session(_))
+        {
+            let touch = SessionCommand {
+                id: id.clone(),
+                cause: record.cause.clone(),
+                change: Change::Touch { cwd },
+            };
+            then.push(Command::Session(touch));
+        }
+        match record.of_run() {
+            Some((run, RunEvent::Stopping(stopping))) if stopping.why != Stop::Finished => {
+                then.extend(self.runs.kill_descendants(run, Some(stopping.grace_ms)));
+            }
+            Some((run, &RunEvent::Stalled { idle_ms })) => {
+                then.extend(
+                    self.runs
+                        .get(run)
+                        .map(|run| notices::of_stall(cold, &run.header, idle_ms))
+                        .transpose()?
+                        .flatten(),
+                );
+            }
+            Some((run, RunEvent::Ended(ending))) => {
+                if ending.reason == Reason::Timeout {
+                    then.extend(self.runs.kill_descendants(run, None));
+                }
+                then.extend(self.claims.after_end_of(run).chain(self.leases.after_end_of(run)));
+                then.extend(
+                    applied
+                        .ended
+                        .last()
+                        .map(|run| notices::of_end(cold, run))
+                        .transpose()?
+                        .flatten(),
+                );
+            }
+            _ => {}
+        }
+        Ok(then)
+    }
+
+    /// For a stream that has been taken out of the log.
+    pub fn forget(&mut self, stream: &Stream) {
+        match stream {
+            Stream::Mailbox(mailbox) => self.claims.forget(mailbox),
+            Stream::Locker(locker) => self.leases.forget(*locker),
+            _ => {}
+        }
     }
 }

@@ -6,13 +6,20 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
+use std::time::{Duration, UNIX_EPOCH};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use ulid::Ulid;
 
+use super::lease::event::{LeaseEvent, Locker};
+use super::mail::event::{MailEvent, Mailbox};
 use super::retention::RetentionEvent;
+use super::room::RoomEvent;
 use super::run::event::RunEvent;
+use super::run::rows;
+use super::session::SessionEvent;
+use super::views::Cold;
 
 /// A position in the log, from 1.
 pub type Seq = u64;
@@ -39,21 +46,31 @@ pub struct Fact {
 pub enum Stream {
     Run(Instance),
     Retention,
+    Mailbox(Mailbox),
+    Room(Instance),
+    Session(String),
+    Locker(Locker),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Run(RunEvent),
     Retention(RetentionEvent),
+    Mail(MailEvent),
+    Room(RoomEvent),
+    Session(SessionEvent),
+    Lease(LeaseEvent),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     Runtime,
     Caller(Caller),
+    /// A process of a run, by its address.
+    Actor(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Caller {
     Operator,
     Session(String),
@@ -89,6 +106,39 @@ impl Record {
             _ => None,
         }
     }
+}
+
+impl Stream {
+    /// The run that it belongs to, and is pruned with.
+    pub fn run(&self) -> Option<Instance> {
+        match self {
+            Self::Run(run) | Self::Room(run) => Some(*run),
+            Self::Mailbox(mailbox) => mailbox.run(),
+            Self::Locker(run) => *run,
+            Self::Retention | Self::Session(_) => None,
+        }
+    }
+
+    /// `None` for a stream that is everybody's.
+    pub fn owner(&self, cold: &dyn Cold) -> crate::error::Result<Option<Caller>> {
+        Ok(match (self, self.run()) {
+            (_, Some(run)) => {
+                Some(rows::get(cold, run)?.map_or(Caller::Operator, |run| run.header.owner.clone()))
+            }
+            (Self::Mailbox(Mailbox::Owner(owner)), _) => Some(owner.clone()),
+            (Self::Session(id), _) => Some(Caller::Session(id.clone())),
+            _ => None,
+        })
+    }
+}
+
+/// RFC 3339, in UTC.
+pub fn timestamp(wall_ms: u64) -> String {
+    const END_OF_YEAR_9999: u64 = 253_402_300_799_999;
+    humantime::format_rfc3339_millis(
+        UNIX_EPOCH + Duration::from_millis(wall_ms.min(END_OF_YEAR_9999)),
+    )
+    .to_string()
 }
 
 impl Cause {

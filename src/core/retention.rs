@@ -5,11 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
+use super::mail::event::Mailbox;
 use super::record::{Caller, Cause, Event, Fact, Instance, Stream};
 use super::run::retry::still_running;
 use super::run::{Summary, rows};
 use super::views::{Cold, Key, Order, RowChange, View};
-use super::{Answer, Consequences, Decision};
+use super::{Answer, Consequences, Decision, State, room};
 use crate::error::{Code, Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,17 +66,16 @@ pub(super) fn decide(command: &RetentionCommand, cold: &dyn Cold) -> Result<Deci
             for &instance in instances {
                 let is_new = tombstones.iter().all(|tombstone| tombstone.run.instance != instance);
                 let Some(run) = ended(cold, instance)?.filter(|_| is_new) else { continue };
-                let (events, last_hash) = cold.extent(&Stream::Run(instance))?;
-                erasures.push((
-                    Stream::Run(instance),
-                    rows::of(&run).into_iter().map(RowChange::undone).collect(),
-                ));
-                tombstones.push(Tombstone {
+                let mut tombstone = Tombstone {
                     run: RunName::of(&run),
                     archive: run.archive,
-                    events,
-                    last_hash,
-                });
+                    events: 0,
+                    last_hash: [0; 32],
+                };
+                for stream in streams_of(cold, instance)? {
+                    erasures.extend(erasure(cold, stream, &mut tombstone)?);
+                }
+                tombstones.push(tombstone);
             }
             (!tombstones.is_empty()).then_some(RetentionEvent::Pruned(tombstones))
         }
@@ -101,6 +102,34 @@ pub(super) fn apply(event: &RetentionEvent, out: &mut Consequences) {
         }
     }
     out.rows.push(RowChange::put(Key::of(View::LastRetention), event));
+}
+
+/// Every stream that a run can have, its own last. A branch that has mail is in the room.
+fn streams_of(cold: &dyn Cold, run: Instance) -> Result<Vec<Stream>> {
+    let branches =
+        room::members(cold, run)?.into_iter().filter_map(|member| match member.address.parse() {
+            Ok(Address::Branch { branch, .. }) => Some(Mailbox::Branch(run, branch)),
+            _ => None,
+        });
+    let mailboxes = branches.chain([Mailbox::Run(run), Mailbox::Outbox(run)]).map(Stream::Mailbox);
+    Ok(mailboxes.chain([Stream::Room(run), Stream::Locker(Some(run)), Stream::Run(run)]).collect())
+}
+
+/// Undoes all that a stream's events have done to the views, and enters them on the tombstone.
+fn erasure(
+    cold: &dyn Cold,
+    stream: Stream,
+    tombstone: &mut Tombstone,
+) -> Result<Option<(Stream, Vec<RowChange>)>> {
+    let (mut alone, mut done, events_before) =
+        (State::default(), Consequences::default(), tombstone.events);
+    cold.events(&stream, &mut |record, hash| {
+        alone.apply(&record, &mut done);
+        done.effects.clear();
+        (tombstone.events, tombstone.last_hash) = (tombstone.events + 1, *hash);
+    })?;
+    let undone = done.rows.into_iter().map(RowChange::undone).collect();
+    Ok((tombstone.events > events_before).then_some((stream, undone)))
 }
 
 /// `None` for a run that is gone.

@@ -6,11 +6,13 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::record::Stream;
+use super::record::{Record, Seq, Stream};
 use crate::error::{Code, Error, Result};
 
 /// Raised whenever a row's key, shape or content changes. Views of another version are rebuilt.
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
+
+const ENCODABLE: &str = "stored types use nothing that postcard cannot encode";
 
 /// The first byte of a row's key.
 #[derive(Clone, Copy)]
@@ -26,10 +28,26 @@ pub enum View {
     ArchivedRuns,
     PrunedRuns,
     LastRetention,
+    AdoptedRuns,
+    Children,
+    Queued,
+    Unsettled,
+    Claims,
+    LetterKeys,
+    Replies,
+    Notices,
+    SentByRuns,
+    Members,
+    RoomPosts,
+    Sessions,
+    SessionPhases,
+    Leases,
+    Tasks,
+    TaskCounts,
 }
 
 /// The key of a row, or the start that several keys share.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(pub Vec<u8>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,8 +65,10 @@ pub trait Cold {
     /// Visits the rows whose keys start with `prefix`, until `visit` returns false.
     fn scan(&self, prefix: &Key, order: Order, visit: Visit) -> Result<()>;
 
-    /// How many events a stream has, and the hash of its last.
-    fn extent(&self, stream: &Stream) -> Result<(u64, [u8; 32])>;
+    fn event(&self, seq: Seq) -> Result<Option<Record>>;
+
+    /// Visits a stream's events in order, each with its hash.
+    fn events(&self, stream: &Stream, visit: &mut dyn FnMut(Record, &[u8; 32])) -> Result<()>;
 }
 
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<bool>;
@@ -73,11 +93,29 @@ impl dyn Cold + '_ {
         self.scan(prefix, order, &mut |row| visit(decode(row)?))
     }
 
+    /// Up to `limit` rows, the lowest key first.
+    pub fn first<T: DeserializeOwned>(&self, prefix: &Key, limit: usize) -> Result<Vec<T>> {
+        self.take(prefix, Order::Rising, limit)
+    }
+
     /// Up to `limit` rows, the highest key first.
     pub fn last<T: DeserializeOwned>(&self, prefix: &Key, limit: usize) -> Result<Vec<T>> {
+        self.take(prefix, Order::Falling, limit)
+    }
+
+    pub fn count(&self, counter: &Key) -> Result<u64> {
+        Ok(self.get::<i64>(counter)?.map_or(0, i64::unsigned_abs))
+    }
+
+    fn take<T: DeserializeOwned>(
+        &self,
+        prefix: &Key,
+        order: Order,
+        limit: usize,
+    ) -> Result<Vec<T>> {
         let mut rows = Vec::new();
-        self.each(prefix, Order::Falling, |row| {
-            rows.push(row);
+        self.each(prefix, order, |row| {
+            rows.extend((rows.len() < limit).then_some(row));
             Ok(rows.len() < limit)
         })?;
         Ok(rows)
@@ -86,13 +124,14 @@ impl dyn Cold + '_ {
 
 impl Key {
     pub fn of(view: View) -> Self {
-        Self(vec![view as u8])
+        let mut key = Vec::with_capacity(48);
+        key.push(view as u8);
+        Self(key)
     }
 
     /// Appends a part. No encoded part is the start of another, so prefixes match whole parts.
-    pub fn and(mut self, part: impl Serialize) -> Self {
-        self.0.extend(encode(&part));
-        self
+    pub fn and(self, part: impl Serialize) -> Self {
+        Self(postcard::to_extend(&part, self.0).expect(ENCODABLE))
     }
 
     /// Appends a number so that keys sort by it.
@@ -138,7 +177,7 @@ impl RowChange {
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("stored types use nothing that postcard cannot encode")
+    postcard::to_stdvec(value).expect(ENCODABLE)
 }
 
 fn decode<T: DeserializeOwned>(row: &[u8]) -> Result<T> {

@@ -8,6 +8,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use super::engine::News;
 use crate::core::record::{Instance, Seq};
 use crate::core::run::{Effect, Summary};
+use crate::core::views::Key;
 
 /// Work for the link to a run's keeper.
 #[derive(Debug)]
@@ -32,6 +33,8 @@ pub struct LiveRun {
 #[derive(Default)]
 pub struct Board {
     runs: Mutex<HashMap<Instance, Arc<LiveRun>>>,
+    /// What someone is waiting for. An entry goes with its last listener.
+    topics: Mutex<HashMap<Key, watch::Sender<()>>>,
     /// The last event that the board reflects.
     pub published: watch::Sender<Seq>,
     /// Rings when live runs have been read from the log, and so may lack a link to their keepers.
@@ -77,6 +80,25 @@ impl Board {
         lock(&self.runs).values().cloned().collect()
     }
 
+    /// The live runs that were spawned from this one, or from those in turn.
+    pub fn descendants(&self, of: Instance) -> Vec<Arc<LiveRun>> {
+        lock(&self.runs)
+            .values()
+            .filter(|run| run.summary.borrow().header.ancestors.contains(&of))
+            .cloned()
+            .collect()
+    }
+
+    pub fn signal(&self, key: &Key) {
+        lock(&self.topics).get(key).into_iter().for_each(|topic| topic.send_replace(()));
+    }
+
+    /// Listen before you look, so that nothing can happen unheard in between.
+    pub fn listen(&self, key: Key) -> Listener<'_> {
+        let signals = lock(&self.topics).entry(key.clone()).or_default().subscribe();
+        Listener { board: self, key, signals }
+    }
+
     pub fn publish(&self, news: News) {
         let mut runs = lock(&self.runs);
         for summary in &news.runs {
@@ -103,8 +125,34 @@ impl Board {
         if let Some(last_seq) = news.last_seq {
             self.published.send_replace(last_seq);
         }
+        news.signals.iter().for_each(|key| self.signal(key));
         if news.has_recovered {
+            // A commit that failed may have been durable, and its signals are lost.
+            lock(&self.topics).values().for_each(|topic| topic.send_replace(()));
             self.recovered.notify_one();
+        }
+    }
+}
+
+/// Hears the signals of one key.
+pub struct Listener<'a> {
+    board: &'a Board,
+    key: Key,
+    signals: watch::Receiver<()>,
+}
+
+impl Listener<'_> {
+    /// Returns at once if there has been a signal since the last time.
+    pub async fn next(&mut self) {
+        let _ = self.signals.changed().await;
+    }
+}
+
+impl Drop for Listener<'_> {
+    fn drop(&mut self) {
+        let mut topics = lock(&self.board.topics);
+        if topics.get(&self.key).is_some_and(|topic| topic.receiver_count() == 1) {
+            topics.remove(&self.key);
         }
     }
 }

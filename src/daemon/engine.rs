@@ -3,11 +3,12 @@
 //!
 //! It has no thread and no clock, so that the simulator drives the very code that the daemon does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use crate::core::record::{Fact, Instance, Seq, Stamp, Stream};
 use crate::core::run::{Effect, Summary, rows};
+use crate::core::views::Key;
 use crate::core::{Answer, Command, Consequences, Moment, State};
 use crate::error::{Code, Result};
 use crate::store::{Batch, Store, Tip};
@@ -35,6 +36,8 @@ pub struct News {
     pub runs: Vec<Summary>,
     /// The last event, if there is a new one or the state has been read anew.
     pub last_seq: Option<Seq>,
+    /// The keys under which something has happened that may be waited for.
+    pub signals: BTreeSet<Key>,
     /// The state has been read from the log, so it may hold runs that nobody is serving.
     pub has_recovered: bool,
 }
@@ -45,10 +48,12 @@ struct Appender<'a> {
     now: Stamp,
     consequences: Consequences,
     touched: BTreeSet<Stream>,
+    /// What the events so far call for in this same commit.
+    follow_ups: VecDeque<Command>,
 }
 
 impl Engine {
-    pub fn new(store: Arc<Store>) -> Result<Self> {
+    pub fn new(store: Arc<Store>, now: Stamp) -> Result<Self> {
         let mut engine = Self {
             store,
             memory: None,
@@ -56,7 +61,7 @@ impl Engine {
             announced: BTreeSet::new(),
             news: News::default(),
         };
-        engine.memory = Some(engine.recover()?);
+        engine.memory = Some(engine.recover(now)?);
         Ok(engine)
     }
 
@@ -75,15 +80,17 @@ impl Engine {
 
     /// Commits the commands and whatever else is due, and answers each of them.
     pub fn execute(&mut self, commands: &[Command], now: Stamp) -> Vec<Result<Answer>> {
-        let admitted = if commands.iter().any(Command::starts_work) {
-            self.store.admit_new_work()
-        } else {
-            Ok(())
-        };
-        let mut refusal = admitted.err();
-        let mut is_first_try = true;
+        let no_room = commands
+            .iter()
+            .any(Command::adds_work)
+            .then(|| self.store.admit_new_work().err())
+            .flatten();
+        let mut failure = None;
         loop {
-            let refused = |command: &Command| refusal.clone().filter(|_| command.starts_work());
+            let refused = |command: &Command| {
+                let failure = failure.clone().filter(|_| command.starts_a_run());
+                failure.or_else(|| no_room.clone().filter(|_| command.adds_work()))
+            };
             let taken = commands.iter().filter(|command| refused(command).is_none());
             match self.commit(taken, now) {
                 Ok(answers) => {
@@ -91,10 +98,10 @@ impl Engine {
                     let mut answer = |command| refused(command).map(Err).or_else(|| answers.next());
                     return commands.iter().filter_map(&mut answer).collect();
                 }
-                // Once more, with the reserve's room and without the new work.
-                Err(error) if std::mem::take(&mut is_first_try) => {
+                // Once more, with the reserve's room and without the new runs.
+                Err(error) if failure.is_none() => {
                     self.store.release_reserve();
-                    refusal = Some(error);
+                    failure = Some(error);
                 }
                 Err(error) => {
                     self.backlog.extend(
@@ -109,13 +116,17 @@ impl Engine {
     }
 
     /// Does something to the store as a whole, and reads the state from it again.
-    pub fn overhaul<T>(&mut self, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+    pub fn overhaul<T>(
+        &mut self,
+        now: impl Fn() -> Stamp,
+        work: impl FnOnce(&Store) -> Result<T>,
+    ) -> Result<T> {
         if self.memory.take().is_none() {
             self.store.reopen()?;
         }
         let outcome = work(&self.store);
         if !outcome.as_ref().is_err_and(|error| error.code == Code::Storage) {
-            self.memory = Some(self.recover()?);
+            self.memory = Some(self.recover(now())?);
         }
         outcome
     }
@@ -139,13 +150,14 @@ impl Engine {
         let was_healthy = self.memory.is_some();
         let (mut state, mut tip) = match self.memory.take() {
             Some(memory) => memory,
-            None => self.store.reopen().and_then(|()| self.recover())?,
+            None => self.store.reopen().and_then(|()| self.recover(now))?,
         };
         let mut appender = Appender {
             state: &mut state,
             now,
             consequences: Consequences::default(),
             touched: BTreeSet::new(),
+            follow_ups: VecDeque::new(),
         };
         let written = self.store.write(&mut tip, |batch| {
             self.backlog
@@ -156,6 +168,7 @@ impl Engine {
             for _ in 0..MOST_DECISIONS {
                 let Some(fact) = appender.state.next_decision(now) else { break };
                 appender.append(fact, batch)?;
+                appender.follow_up(batch)?;
             }
             Ok(answers)
         });
@@ -168,14 +181,16 @@ impl Engine {
         let Appender { consequences, touched, .. } = appender;
         self.backlog.clear();
         self.news.effects.extend(consequences.effects);
+        self.news.signals.extend(consequences.signals);
         consequences.ended.into_iter().for_each(|run| self.announce(run));
         for stream in touched {
             self.news.last_seq = Some(tip.last_seq());
-            match &stream {
-                Stream::Run(instance) if let Some(run) = state.runs.get(*instance) => {
-                    self.announce(run.summary())
-                }
-                _ => tip.forget(&stream),
+            if let Some(run) = stream
+                .run()
+                .filter(|&run| stream == Stream::Run(run))
+                .and_then(|run| state.runs.get(run))
+            {
+                self.announce(run.summary());
             }
         }
         self.memory = Some((state, tip));
@@ -183,11 +198,11 @@ impl Engine {
     }
 
     /// Replays the live streams. All that they still call for becomes effects to repeat.
-    fn recover(&mut self) -> Result<(State, Tip)> {
+    fn recover(&mut self, now: Stamp) -> Result<(State, Tip)> {
         let store = self.store.clone();
         let snapshot = store.read()?;
-        let mut state = State::default();
-        for stream in State::live_streams(&snapshot)? {
+        let (mut state, live_streams) = State::restore(&snapshot, now)?;
+        for stream in live_streams {
             let mut records = Vec::new();
             let read = snapshot.walk(Some(&stream), 0..=Seq::MAX, |record| {
                 records.push(record);
@@ -235,6 +250,18 @@ impl Engine {
 impl Appender<'_> {
     /// The outer error is the store's, and ends the batch. The inner one is a refusal.
     fn decide(&mut self, command: &Command, batch: &mut Batch) -> Result<Result<Answer>> {
+        let answer = self.decide_alone(command, batch)?;
+        self.follow_up(batch).map(|()| answer)
+    }
+
+    fn follow_up(&mut self, batch: &mut Batch) -> Result<()> {
+        while let Some(command) = self.follow_ups.pop_front() {
+            let _ = self.decide_alone(&command, batch)?;
+        }
+        Ok(())
+    }
+
+    fn decide_alone(&mut self, command: &Command, batch: &mut Batch) -> Result<Result<Answer>> {
         let moment = Moment { now: self.now, seq: batch.next_seq(), cold: batch };
         let decision = match self.state.decide(command, moment) {
             Ok(decision) => decision,
@@ -244,8 +271,10 @@ impl Appender<'_> {
         decision.facts.into_iter().try_for_each(|fact| self.append(fact, batch))?;
         for (stream, rows) in decision.erasures {
             batch.erase(&stream)?;
+            self.state.forget(&stream);
             rows.into_iter().try_for_each(|change| batch.change(change))?;
         }
+        self.follow_ups.extend(decision.then);
         Ok(Ok(decision.answer))
     }
 
@@ -253,7 +282,9 @@ impl Appender<'_> {
         let record = fact.into_record(batch.next_seq(), self.now);
         batch.append(&record)?;
         self.state.apply(&record, &mut self.consequences);
+        self.consequences.rows.drain(..).try_for_each(|change| batch.change(change))?;
+        self.follow_ups.extend(self.state.follow_up(&record, &self.consequences, batch)?);
         self.touched.insert(record.stream);
-        self.consequences.rows.drain(..).try_for_each(|change| batch.change(change))
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 
+use super::attend::Attendants;
 use super::board::{Errand, LiveRun};
 use super::keepers::Keeper;
 use super::stdin::StdinMaker;
@@ -54,18 +55,23 @@ impl Link {
     pub async fn serve(mut self, keeper: Option<Keeper>) {
         let _busy = self.daemon.links.subscribe();
         self.daemon.remove_result_files(&self.header);
+        let attendants = Attendants::start(&self.daemon, &self.run).await;
         let keeper = match keeper {
             Some(keeper) => Some(keeper),
             None => self.find_keeper().await,
         };
         self.had_keeper = keeper.is_some();
         let dismissed = match keeper {
-            Some(keeper) => self.relay(keeper).await,
+            Some(keeper) => self.relay(keeper, &attendants).await,
             None => None,
         };
-        match dismissed {
-            Some(keeper) => self.daemon.keepers.take_back(keeper).await,
-            None => self.bury().await,
+        if dismissed.is_none() {
+            attendants.catch_up().await;
+            self.bury().await;
+        }
+        drop(attendants);
+        if let Some(keeper) = dismissed {
+            self.daemon.keepers.take_back(keeper).await;
         }
         self.stdin.clear();
         if self.header.sees_state_dir {
@@ -82,13 +88,18 @@ impl Link {
     }
 
     /// Returns the keeper once the run has ended, or `None` if it is lost before that.
-    async fn relay(&mut self, mut keeper: Keeper) -> Option<Keeper> {
+    async fn relay(&mut self, mut keeper: Keeper, attendants: &Attendants) -> Option<Keeper> {
         let mut errands = Vec::new();
         loop {
             tokio::select! {
                 // A dying keeper's last reports must be heard before anything else is tried.
                 biased;
-                notice = keeper.next_notice() => self.hear(notice?),
+                notice = keeper.next_notice() => {
+                    if matches!(notice, Some(Notice::StepEnded { .. } | Notice::Swept { .. })) {
+                        attendants.catch_up().await;
+                    }
+                    self.hear(notice?);
+                }
                 _ = self.errands.recv_many(&mut errands, MOST_ERRANDS_AT_ONCE) => {
                     let mut orders = Vec::new();
                     for errand in errands.drain(..) {

@@ -3,6 +3,7 @@
 //! Start-up is recovery. What remains to be done follows from the live runs' state, so there is no
 //! separate path for coming back after a crash.
 
+mod attend;
 mod board;
 mod connection;
 mod diagnostics;
@@ -11,8 +12,10 @@ mod housekeeping;
 mod keepers;
 mod link;
 mod ops;
+mod post;
 mod refusal;
 mod stdin;
+mod waiters;
 pub mod warden;
 mod watch_home;
 mod writer;
@@ -66,9 +69,11 @@ struct Daemon {
     /// Held while a run's files are moved, removed, copied or taken back into use, together with
     /// the commit that says so.
     housekeeping: tokio::sync::Mutex<()>,
-    /// Held while a result's file is checked against its run, and put in place or removed.
+    /// Held while a file that we write for scripts is checked against its run, and put in place or removed.
     result_files: std::sync::Mutex<()>,
     config_changed: Notify,
+    folders: attend::Folders,
+    waiters: waiters::Waiters,
 }
 
 /// Its stdin is the listening socket.
@@ -123,6 +128,8 @@ impl Daemon {
             housekeeping: Default::default(),
             result_files: Default::default(),
             config_changed: Notify::new(),
+            folders: Default::default(),
+            waiters: Default::default(),
         }))
     }
 

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use super::{Daemon, Farewell, blocking};
 use crate::home::FileId;
-use crate::os::FolderWatch;
+use crate::os::{FolderWatch, Interest};
 
 /// How long `rm -r` or an editor is given to finish before we look at what it has left.
 const SETTLING: Duration = Duration::from_millis(100);
@@ -42,7 +42,8 @@ impl Daemon {
     fn await_removal(&self) -> io::Result<Farewell> {
         let vital = [(self.home.log(), Farewell::Stop), (self.home.socket(), Farewell::Restart)];
         let vital = vital.map(|(path, farewell)| (FileId::at(&path), path, farewell));
-        let watch = FolderWatch::new(self.home.path());
+        let watch = FolderWatch::new()
+            .and_then(|watch| watch.add(self.home.path(), Interest::Settled).map(|_| watch));
         loop {
             let mut gone =
                 vital.iter().filter(|(id, path, _)| id.is_none() || FileId::at(path) != *id);
@@ -51,7 +52,7 @@ impl Daemon {
             }
             let changed = watch.as_ref().map_err(io::Error::kind)?.wait()?;
             std::thread::sleep(SETTLING);
-            if changed.iter().any(|name| Some(name.as_os_str()) == self.home.config().file_name()) {
+            if changed.iter().any(|(_, name)| name.as_deref() == self.home.config().file_name()) {
                 self.config_changed.notify_one();
             }
         }

@@ -18,7 +18,7 @@ use crate::store::Store;
 
 /// When this many jobs are waiting, the daemon stops reading its sockets.
 const QUEUE: usize = 4096;
-const LARGEST_BATCH: usize = 1024;
+const LARGEST_BATCH: usize = 2048;
 
 /// After this long with no commit, the store is readied for a quick reopening.
 const IDLE: Duration = Duration::from_secs(1);
@@ -26,13 +26,14 @@ const IDLE: Duration = Duration::from_secs(1);
 /// How often a store that has failed is tried again, when nobody asks.
 pub const HEAL_EVERY: Duration = Duration::from_millis(500);
 
-type Reply = oneshot::Sender<Result<Answer>>;
+type Reply = oneshot::Sender<Vec<Result<Answer>>>;
 
 /// Work that is done between batches.
 type Chore = Box<dyn FnOnce(&mut Worker) + Send>;
 
 enum Job {
-    Command(Command, Option<Reply>),
+    /// They go into one commit, in order.
+    Commands(Vec<Command>, Option<Reply>),
     Chore(Chore),
 }
 
@@ -56,8 +57,12 @@ impl Writer {
         first: impl FnOnce(&State) -> Vec<Command>,
     ) -> Result<Self> {
         let (jobs, queue) = crossbeam_channel::bounded(QUEUE);
-        let mut worker =
-            Worker { engine: Engine::new(store)?, board, checkpoint_at: None, is_closed: false };
+        let mut worker = Worker {
+            engine: Engine::new(store, os::now())?,
+            board,
+            checkpoint_at: None,
+            is_closed: false,
+        };
         worker.commit(&worker.engine.state().map(first).unwrap_or_default(), Vec::new());
         let thread = std::thread::Builder::new().name("writer".into());
         thread.spawn(move || worker.work(&queue)).context("start the writer")?;
@@ -66,12 +71,16 @@ impl Writer {
 
     /// Returns once the command's events are durable.
     pub async fn ask(&self, command: Command) -> Result<Answer> {
-        self.submit(|reply| Job::Command(command, Some(reply))).await
+        self.ask_all(vec![command]).await.remove(0)
+    }
+
+    pub async fn ask_all(&self, commands: Vec<Command>) -> Vec<Result<Answer>> {
+        self.submit(|reply| Job::Commands(commands, Some(reply))).await
     }
 
     /// For something that has happened. If the daemon is closing, its successor will hear of it.
     pub fn tell(&self, command: Command) {
-        let _ = self.jobs.send(Job::Command(command, None));
+        let _ = self.jobs.send(Job::Commands(vec![command], None));
     }
 
     /// Does something to the store as a whole, with no commit under way.
@@ -80,7 +89,7 @@ impl Writer {
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.chore(|worker| {
-            let outcome = worker.engine.overhaul(work);
+            let outcome = worker.engine.overhaul(os::now, work);
             worker.commit(&[], Vec::new());
             outcome
         })
@@ -130,11 +139,14 @@ impl Worker {
                 return;
             }
             let (mut commands, mut replies, mut chore) = (Vec::new(), Vec::new(), None);
-            for job in first.into_iter().chain(queue.try_iter()).take(LARGEST_BATCH) {
+            let mut jobs = first.into_iter().chain(queue.try_iter());
+            while commands.len() < LARGEST_BATCH
+                && let Some(job) = jobs.next()
+            {
                 match job {
-                    Job::Command(command, reply) => {
-                        commands.push(command);
-                        replies.push(reply);
+                    Job::Commands(more, reply) => {
+                        replies.push((more.len(), reply));
+                        commands.extend(more);
                     }
                     Job::Chore(next) => {
                         chore = Some(next);
@@ -160,14 +172,15 @@ impl Worker {
         due.into_iter().chain(self.checkpoint_at).min()
     }
 
-    fn commit(&mut self, commands: &[Command], replies: Vec<Option<Reply>>) {
-        let answers = self.engine.execute(commands, os::now());
+    fn commit(&mut self, commands: &[Command], replies: Vec<(usize, Option<Reply>)>) {
+        let mut answers = self.engine.execute(commands, os::now()).into_iter();
         let news = self.engine.take_news();
         if news.last_seq.is_some() && !news.has_recovered {
             self.checkpoint_at = Some(Instant::now() + IDLE);
         }
         self.board.publish(news);
-        for (answer, reply) in answers.into_iter().zip(replies) {
+        for (count, reply) in replies {
+            let answer = answers.by_ref().take(count).collect();
             if let Some(reply) = reply {
                 let _ = reply.send(answer);
             }

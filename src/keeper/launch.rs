@@ -91,6 +91,10 @@ impl Launcher {
         let (name, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let name = match (name.strip_prefix(b"~/"), self.variable("HOME")) {
             (Some(rest), Some(home)) => Path::new(home).join(OsStr::from_bytes(rest)),
+            // The daemon's own, whether or not it is on PATH.
+            _ if **name == *b"actorctl" => {
+                self.variable(var::BIN).map_or(name.as_path(), Path::new).into()
+            }
             _ => name.as_path().into(),
         };
         let script = || interpreter(&name).zip(self.find(&name, Path::is_file));

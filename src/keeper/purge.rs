@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::core::record::Instance;
 use crate::core::run::Header;
 use crate::core::run::event::{Attempt, ProcessId, Survivor};
-use crate::home::{FileId, Home, var};
+use crate::home::{Home, var};
 use crate::os::process::{self, Force, Process};
 
 /// Only a child's death wakes us, and not every target is a child.
@@ -106,8 +106,7 @@ pub fn end_strays(home: &Home, run: &Header, has_just_died: bool, grace_ms: u64)
     let served = Process::read(keeper.pid)
         .filter(|found| found.id == keeper)
         .and_then(|it| it.variable(var::HOME));
-    let serves_another =
-        served.is_some_and(|served| FileId::at(served.as_ref()) != FileId::at(home.path()));
+    let serves_another = served.is_some_and(|served| !home.is_at(served.as_ref()));
     if serves_another || !process::is_this_boot(keeper) {
         return Vec::new();
     }

@@ -24,7 +24,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::time::{ClockId, clock_gettime};
 
 pub use self::poller::{ChildExits, Poller};
-pub use self::watch::FolderWatch;
+pub use self::watch::{FolderId, FolderWatch, Interest};
 use crate::core::record::Stamp;
 
 /// This very binary, even after its file has been replaced or deleted.
@@ -107,14 +107,41 @@ pub fn become_subreaper() -> io::Result<()> {
 
 /// Calls `on_interrupt`, on a thread of its own, for each SIGINT. Must come before other threads.
 pub fn handle_interrupts(mut on_interrupt: impl FnMut() + Send + 'static) -> io::Result<()> {
-    let interrupts = SigSet::from(Signal::SIGINT);
-    interrupts.thread_block()?;
+    listen(Signal::SIGINT.into(), move |_| on_interrupt())
+}
+
+pub enum Heard {
+    ChildExit,
+    /// This process is asked to end.
+    Termination,
+}
+
+/// Makes this process the parent of every orphan among its descendants, and calls `on_signal` on a
+/// thread of its own. Must come before other threads.
+#[allow(unsafe_code)]
+pub fn supervise_children(mut on_signal: impl FnMut(Heard) + Send + 'static) -> io::Result<()> {
+    prctl::set_child_subreaper(true)?;
+    // SAFETY: the default action runs no code of ours.
+    unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    let signals = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGTERM;
+    listen(signals, move |signal| {
+        on_signal(if signal == Signal::SIGCHLD { Heard::ChildExit } else { Heard::Termination })
+    })
+}
+
+fn listen(signals: SigSet, mut on_signal: impl FnMut(Signal) + Send + 'static) -> io::Result<()> {
+    signals.thread_block()?;
     let listen = move || {
-        while interrupts.wait().is_ok() {
-            on_interrupt();
+        while let Ok(signal) = signals.wait() {
+            on_signal(signal);
         }
     };
     std::thread::Builder::new().spawn(listen).map(drop)
+}
+
+/// How much a pipe holds that its reader has yet to take.
+pub fn unread_bytes(pipe: impl AsFd) -> io::Result<u64> {
+    Ok(rustix::io::ioctl_fionread(pipe)?)
 }
 
 /// A file that holds `bytes` and lives in memory only.

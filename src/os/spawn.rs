@@ -1,13 +1,16 @@
 //! Starting and reaping a step's main process.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsString};
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
-use nix::sys::signal::SigSet;
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{AccessFlags, Pid, access};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
@@ -45,6 +48,18 @@ pub fn spawn(
             | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF,
     )?;
     Ok(posix_spawn(program, &actions, &attributes, argv, env)?.as_raw().unsigned_abs())
+}
+
+/// Starts a program that shares this process's terminal and streams, and is killed if it dies.
+#[allow(unsafe_code)]
+pub fn spawn_dependent(argv: &[OsString], (name, value): (&str, String)) -> io::Result<u32> {
+    let mut command = Command::new(&argv[0]);
+    let prepare =
+        || Ok(SigSet::empty().thread_set_mask().and(prctl::set_pdeathsig(Signal::SIGKILL))?);
+    // SAFETY: both are plain system calls, which neither allocate nor take a lock.
+    unsafe { command.args(&argv[1..]).env(name, value).pre_exec(prepare) }
+        .spawn()
+        .map(|child| child.id())
 }
 
 /// Whether [`spawn`] failed because the file is neither a binary nor starts with `#!`.

@@ -15,7 +15,7 @@ fn shown(path: &Path) -> String {
 }
 
 /// A note that is flawed counts as absent.
-fn noted<T: Field + Clone>(slot: &Slot<T>) -> Option<T> {
+pub(super) fn noted<T: Field + Clone>(slot: &Slot<T>) -> Option<T> {
     field::get(slot).ok()?.cloned()
 }
 
@@ -52,7 +52,7 @@ impl Catalogue {
             usage: signature.usage(&template.call, &[]),
             imports: imports.collect(),
             artifacts: artifacts.map(|it| (it.name.clone(), it.path.clone().into())).collect(),
-            mailbox: noted(&file.notes.mailbox),
+            mailbox: recipe.mailbox(),
             text: sources[0].text.clone(),
         })
     }

@@ -7,7 +7,7 @@ use crate::template::Values;
 use crate::template::artifacts::Artifacts;
 use crate::template::declarations::{Declarations, Presets};
 use crate::template::field::{Field, Fields, Stated, fields};
-use crate::template::flags::Flags;
+use crate::template::flags::{Flags, one_of};
 use crate::template::quote;
 use crate::template::site::{Flaw, Mark, Site};
 
@@ -22,6 +22,10 @@ fields! {
         disabled: bool,
         /// As a tool, starts a detached run.
         r#async: bool,
+        /// Only one run is live at a time. A second spawn with the same values and owner returns it.
+        singleton: bool,
+        /// Tells the run to stop once the runs that it has spawned have all ended.
+        retire_when: Retirement,
     }
 }
 
@@ -45,6 +49,22 @@ fields! {
         defaults: Presets,
         /// Beat the source's `values`.
         values: Presets,
+    }
+}
+
+/// `children_terminal`, the only condition that there is.
+#[derive(Clone, Copy)]
+pub struct Retirement;
+
+const RETIREMENTS: [(&str, Retirement); 1] = [("children_terminal", Retirement)];
+
+impl Field for Retirement {
+    fn read(value: &Value, site: &Site) -> Result<Self, Flaw> {
+        one_of(&RETIREMENTS, value, site)
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "enum": (RETIREMENTS.map(|(word, _)| word)) })
     }
 }
 

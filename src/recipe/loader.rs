@@ -33,6 +33,8 @@ pub struct File {
     pub header: Header,
     pub notes: Notes,
     pub is_async: bool,
+    pub is_singleton: bool,
+    pub retires_after_children: bool,
     pub imports: Imported,
     /// Files in the longest chain that starts here.
     chain_length: usize,
@@ -214,13 +216,27 @@ impl<'a> Loader<'a> {
         self.findings.remarks.extend(notes.stated().filter_map(AnyStated::flaw));
         let Root { node, wraps } = nodes::root(self, &object, site, path, &imports)?;
         let mut is_async = field::get(&header.r#async)?.copied();
+        let mut is_singleton = field::get(&header.singleton)?.copied();
+        let mut retires_after_children = field::get(&header.retire_when)?.is_some();
         if let Some(wrapped) = wraps {
+            is_singleton = is_singleton.or(Some(wrapped.file.is_singleton));
+            retires_after_children |= wrapped.file.retires_after_children;
             notes = notes.or(&Notes { description: None, ..wrapped.file.notes.clone() });
             is_async = is_async.or(wrapped.by_delegation.then_some(wrapped.file.is_async));
         }
         let (path, root, is_async) =
             (path.map(Path::to_owned), Arc::new(node), is_async.unwrap_or(false));
-        Ok(File { path, root, header, notes, is_async, imports, chain_length: 1 })
+        Ok(File {
+            path,
+            root,
+            header,
+            notes,
+            is_async,
+            is_singleton: is_singleton.unwrap_or(false),
+            retires_after_children,
+            imports,
+            chain_length: 1,
+        })
     }
 
     fn imports(&mut self, header: &Header, importer: Option<&Path>) -> Result<Imported> {

@@ -106,6 +106,19 @@ impl Recipe {
         self.file.is_async
     }
 
+    pub fn is_singleton(&self) -> bool {
+        self.file.is_singleton
+    }
+
+    pub fn retires_after_children(&self) -> bool {
+        self.file.retires_after_children
+    }
+
+    /// The types of message that it says it accepts and emits.
+    pub fn mailbox(&self) -> Option<Values> {
+        browse::noted(&self.file.notes.mailbox)
+    }
+
     /// `injected` beats every other value. `extra_artifacts` beat the recipe's, name by name.
     pub fn resolve(
         &self,

@@ -11,6 +11,8 @@ use crate::core::record::{Record, Seq, Stream};
 use crate::core::views::{Cold, Key, Order, RowChange, Visit};
 use crate::error::Result;
 
+const CACHED_HEADS: usize = 4096;
+
 /// The end of the log, as the one writer remembers it between commits. Void after a failed one.
 #[derive(Debug, Default)]
 pub struct Tip {
@@ -22,11 +24,6 @@ pub struct Tip {
 impl Tip {
     pub fn last_seq(&self) -> Seq {
         self.last.as_ref().map_or(0, |(seq, _)| *seq)
-    }
-
-    /// For a stream that expects no more events.
-    pub fn forget(&mut self, stream: &Stream) {
-        self.heads.remove(stream);
     }
 }
 
@@ -64,6 +61,9 @@ impl<'a> Batch<'a> {
         if log::starts_span(self.tip.last.as_ref(), *seq, stream) {
             self.spans.insert(&log::span_key(stream, *seq)[..], ()).stored()?;
         }
+        if self.tip.heads.len() >= CACHED_HEADS {
+            self.tip.heads.clear();
+        }
         self.tip.heads.insert(stream.clone(), hash);
         self.tip.last = Some((*seq, stream.clone()));
         Ok(hash)
@@ -87,7 +87,7 @@ impl<'a> Batch<'a> {
             self.events.retain_in(stretch, |_, _| false).stored()?;
         }
         let (first, last) = (log::span_key(stream, 0), log::span_key(stream, Seq::MAX));
-        self.tip.forget(stream);
+        self.tip.heads.remove(stream);
         self.spans.retain_in(&first[..]..=&last[..], |_, ()| false).stored()
     }
 
@@ -115,7 +115,11 @@ impl Cold for Batch<'_> {
         log::scan(&self.views, prefix, order, visit)
     }
 
-    fn extent(&self, stream: &Stream) -> Result<(u64, [u8; 32])> {
-        log::extent((&self.events, &self.spans), stream)
+    fn event(&self, seq: Seq) -> Result<Option<Record>> {
+        log::event(&self.events, seq)
+    }
+
+    fn events(&self, stream: &Stream, visit: &mut dyn FnMut(Record, &[u8; 32])) -> Result<()> {
+        log::events((&self.events, &self.spans), stream, visit)
     }
 }

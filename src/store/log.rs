@@ -168,13 +168,41 @@ pub fn scan(views: &impl Rows, prefix: &Key, order: Order, visit: Visit) -> Resu
     Ok(())
 }
 
-pub fn extent(tables: (&impl Events, &impl Spans), stream: &Stream) -> Result<(u64, Hash)> {
-    let mut extent = (0, GENESIS);
+pub fn event(events: &impl Events, seq: Seq) -> Result<Option<Record>> {
+    events.get(seq).stored()?.map(|stored| Link::parse(seq, stored.value())?.record()).transpose()
+}
+
+pub fn events(
+    tables: (&impl Events, &impl Spans),
+    stream: &Stream,
+    visit: &mut dyn FnMut(Record, &Hash),
+) -> Result<()> {
     walk_stream(tables, stream, 0..=Seq::MAX, |link| {
-        extent = (extent.0 + 1, *link.hash);
-        Ok(true)
-    })?;
-    Ok(extent)
+        link.record().map(|record| visit(record, link.hash)).map(|()| true)
+    })
+}
+
+/// Visits a stream's events from the last back, until `visit` returns false.
+pub fn walk_back(
+    tables: (&impl Events, &impl Spans),
+    stream: &Stream,
+    mut visit: impl FnMut(Record) -> Result<bool>,
+) -> Result<()> {
+    let mut until = Seq::MAX;
+    while let Some(start) = latest_span(tables.1, stream, until)? {
+        let mut span = Vec::new();
+        walk_stream(tables, stream, start..=until, |link| {
+            span.push(link.seq);
+            Ok(true)
+        })?;
+        for seq in span.into_iter().rev() {
+            if !event(tables.0, seq)?.map_or(Ok(true), &mut visit)? {
+                return Ok(());
+            }
+        }
+        until = start - 1;
+    }
+    Ok(())
 }
 
 pub fn corrupt(seq: Seq, fault: &str) -> Error {

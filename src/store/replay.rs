@@ -91,8 +91,10 @@ impl Fold {
         }
         self.state.apply(&record, &mut self.consequences);
         self.consequences.rows.drain(..).try_for_each(|row| derive(seq, Derived::Row(row)))?;
-        self.consequences.effects.clear();
-        self.consequences.ended.clear();
+        self.consequences = Consequences {
+            rows: std::mem::take(&mut self.consequences.rows),
+            ..Consequences::default()
+        };
         self.digest.update(link.hash);
         (self.events, self.at) = (self.events + 1, record.at);
         (self.last, self.fault_at) = (Some((seq, record.stream)), None);

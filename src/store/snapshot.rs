@@ -38,9 +38,16 @@ impl<'a> Snapshot<'a> {
     }
 
     pub fn record(&self, seq: Seq) -> Result<Record> {
-        let stored =
-            self.events.get(seq).stored()?.ok_or_else(|| log::corrupt(seq, "is missing"))?;
-        Link::parse(seq, stored.value())?.record()
+        self.event(seq)?.ok_or_else(|| log::corrupt(seq, "is missing"))
+    }
+
+    /// Visits a stream's events from the last back, until `visit` returns false.
+    pub fn walk_back(
+        &self,
+        stream: &Stream,
+        visit: impl FnMut(Record) -> Result<bool>,
+    ) -> Result<()> {
+        log::walk_back((&self.events, &self.spans), stream, visit)
     }
 
     /// Visits the events within `range`, of one stream or of all, until `visit` returns false.
@@ -109,7 +116,11 @@ impl Cold for Snapshot<'_> {
         log::scan(&self.views, prefix, order, visit)
     }
 
-    fn extent(&self, stream: &Stream) -> Result<(u64, [u8; 32])> {
-        log::extent((&self.events, &self.spans), stream)
+    fn event(&self, seq: Seq) -> Result<Option<Record>> {
+        log::event(&self.events, seq)
+    }
+
+    fn events(&self, stream: &Stream, visit: &mut dyn FnMut(Record, &[u8; 32])) -> Result<()> {
+        log::events((&self.events, &self.spans), stream, visit)
     }
 }

@@ -53,7 +53,7 @@ fn strict(written: &str, site: &Site) -> Result<Text, Flaw> {
     text.flaw(site).map_or(Ok(text), Err)
 }
 
-fn one_of<T: Copy>(choices: &[(&str, T)], value: &Value, site: &Site) -> Result<T, Flaw> {
+pub fn one_of<T: Copy>(choices: &[(&str, T)], value: &Value, site: &Site) -> Result<T, Flaw> {
     let words = choices.iter().map(|(word, _)| *word);
     let chosen = choices.iter().find(|(word, _)| value == word);
     chosen.map(|(_, choice)| *choice).ok_or_else(|| {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use actorctl::core::Command;
 use actorctl::core::record::{Caller, Cause, Instance, Stamp};
+use actorctl::core::run::Nesting;
 use actorctl::core::run::event::{Launch, Origin, ProcessId};
 use actorctl::core::run::{Action, Naming, RunCommand};
 use actorctl::daemon::engine::Engine;
@@ -220,7 +221,8 @@ fn b10_a_process_that_has_come_by_an_old_pid_is_neither_adopted_nor_signalled() 
     home.write(&format!("keepers/{}", stranger.id()), "");
 
     let mut engine =
-        Engine::new(Arc::new(Store::open(&home.path.join("log.redb")).unwrap())).unwrap();
+        Engine::new(Arc::new(Store::open(&home.path.join("log.redb")).unwrap()), Stamp::default())
+            .unwrap();
     let keepers = [
         ("this-boot", boot, stranger.id()),
         ("earlier-boot", !boot, stranger.id()),
@@ -238,7 +240,11 @@ fn b10_a_process_that_has_come_by_an_old_pid_is_neither_adopted_nor_signalled() 
             values: "{}".into(),
             plan: Plan::command(vec!["touch".into(), "ran".into()]),
         };
-        let action = Action::Spawn { launch: Arc::new(launch), naming: Naming::Chosen };
+        let action = Action::Spawn {
+            launch: Arc::new(launch),
+            naming: Naming::Chosen,
+            nesting: Nesting { depth: 1, live: 0 },
+        };
         let spawn = Command::Run(RunCommand {
             instance: Instance(ulid::Ulid(number)),
             cause: Cause::Runtime,

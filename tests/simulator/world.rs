@@ -6,6 +6,7 @@ use std::sync::Arc;
 use actorctl::core::Command;
 use actorctl::core::record::{Caller, Cause, Instance, Record, Seq, Stamp};
 use actorctl::core::retention::{Disposal, RetentionCommand};
+use actorctl::core::run::Nesting;
 use actorctl::core::run::event::{Attempt, Launch, Origin, ProcessId, Status};
 use actorctl::core::run::output::Output;
 use actorctl::core::run::retry::Objections;
@@ -22,6 +23,7 @@ use crate::keeper::{Keeper, fate};
 use crate::plans::{self, TICK_MS};
 
 const MOST_TURNS: usize = 50_000;
+const NO_CHILDREN: Nesting = Nesting { depth: 1, live: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Weather {
@@ -199,7 +201,7 @@ impl World {
         }
         let disk = self.disk.clone();
         let store = Store::with_backend(move || Ok(disk.open())).map(Arc::new);
-        match store.and_then(|store| Ok((store.clone(), Engine::new(store)?))) {
+        match store.and_then(|store| Ok((store.clone(), Engine::new(store, self.now)?))) {
             Ok((store, mut engine)) => {
                 let news = engine.take_news();
                 self.daemon = Some((store, engine));
@@ -269,6 +271,7 @@ impl World {
                 let action = Action::Spawn {
                     launch: Arc::new(self.launch(instance, plan)),
                     naming: Naming::Chosen,
+                    nesting: NO_CHILDREN,
                 };
                 Some(Command::Run(RunCommand { instance, cause, action }))
             }
@@ -297,7 +300,7 @@ impl World {
                 Some(Command::Run(RunCommand {
                     instance,
                     cause,
-                    action: Action::Retry(Arc::new(retry)),
+                    action: Action::Retry(Arc::new(retry), NO_CHILDREN),
                 }))
             }
             Wish::Archive => dispose(Disposal::Archive(instance)),
@@ -334,7 +337,7 @@ impl World {
         // As the daemon does, lest a commit that failed turn out durable. The user tries anew.
         let launch = match &request {
             Some(Command::Run(RunCommand { action: Action::Spawn { launch, .. }, .. })) => launch,
-            Some(Command::Run(RunCommand { action: Action::Retry(retry), .. })) => &retry.launch,
+            Some(Command::Run(RunCommand { action: Action::Retry(retry, _), .. })) => &retry.launch,
             _ => return,
         };
         self.keepers.get_mut(&launch.keeper.pid).unwrap().die();

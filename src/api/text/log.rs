@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 
 use super::clean::clean;
+use super::talk::preview_line;
 use super::{Text, count, duration, headline, lines, or_dash, word};
 use crate::api::admin::{DaemonStatus, Replayed};
 use crate::api::event::{Body, Event, EventPage, Outcome};
@@ -40,6 +41,31 @@ fn story(event: &Event) -> String {
         Body::NodeResumed { step } => format!("step {step} recovers before it starts again"),
         Body::RunArchived { run, .. } => format!("{run} archived by {}", event.by),
         Body::RunsPruned { runs } => format!("{} pruned by {}", count(runs.len(), "run"), event.by),
+        Body::RunAdopted { to, .. } => format!("adopted by session {}", or_dash(to.as_ref())),
+        Body::RunStalled { idle_ms } => format!("stalled: silent for {}", duration(*idle_ms)),
+        Body::MessageQueued { message }
+        | Body::MessageNoted { message }
+        | Body::RoomPosted { message } => preview_line(message, None),
+        Body::MessagesClaimed { ids, .. } => format!("{} claimed by {}", ids.join(" "), event.by),
+        Body::MessagesReturned { ids, reason } => format!("{} returned: {reason}", ids.join(" ")),
+        Body::MessagesHandled { ids } => format!("{} handled", ids.join(" ")),
+        Body::MessagesFailed { ids, error } => format!("{} failed: {error}", ids.join(" ")),
+        Body::RoomJoined { address } => format!("{address} joined"),
+        Body::SessionSeen {} | Body::SessionStarted { .. } => "started".into(),
+        Body::SessionIdle {} => "idle".into(),
+        Body::SessionEnding { runs } => format!("ending, with {} to kill", count(*runs, "run")),
+        Body::SessionEnded(teardown) => {
+            format!("ended: {} killed, {} skipped", teardown.killed, teardown.skipped)
+        }
+        Body::SessionAdopted { from, runs, .. } => {
+            format!("adopted {} of session {from}", count(*runs, "run"))
+        }
+        Body::LeaseGranted { lease, .. } => {
+            format!("lease {} granted to {}", lease.token, lease.owner)
+        }
+        Body::LeaseRenewed { lease, .. } => format!("lease {} renewed", lease.token),
+        Body::LeaseEnded { lease, reason, .. } => format!("lease {} ended: {reason}", lease.token),
+        Body::TaskEnqueued { task, .. } => format!("task {task} enqueued"),
         Body::NodeDelayed { step, delay_ms } => {
             format!("step {step} waits {}", duration(*delay_ms))
         }

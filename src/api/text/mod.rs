@@ -4,6 +4,7 @@ pub mod clean;
 mod log;
 mod recipes;
 mod runs;
+mod talk;
 
 use std::fmt::Write;
 

@@ -3,10 +3,11 @@
 use super::clean::clean;
 use super::{Text, count, duration, lines, or_dash, table, word};
 use crate::api::output::{Artifacts, Match, StateFiles};
-use crate::api::run::{Listing, StepState, Steps};
+use crate::api::run::{Listed, Listing, StepState, Steps};
 use crate::api::status::{Brief, Reason, RunStatus, Status};
 use crate::redact::{quote, shorten};
 
+const NOTABLE_SILENCE_MS: u64 = 1000;
 const COMMAND_CHARS: usize = 100;
 
 /// How a run stands, in one line.
@@ -75,7 +76,19 @@ impl Text for RunStatus {
         let artifacts = self.artifacts.iter().map(|(name, path)| {
             clean(format!("artifact {name}: {}", path.as_str().unwrap_or_default()).as_bytes())
         });
-        let details = active.chain(cautions(self)).chain(artifacts).map(|line| format!("  {line}"));
+        let silence =
+            self.idle_ms.filter(|&ms| self.stalled || ms >= NOTABLE_SILENCE_MS).map(|ms| {
+                format!(
+                    "last activity {} ago{}",
+                    duration(ms),
+                    if self.stalled { "; it has been reported as stalled" } else { "" }
+                )
+            });
+        let details = active
+            .chain(silence)
+            .chain(cautions(self))
+            .chain(artifacts)
+            .map(|line| format!("  {line}"));
         let tail = self.result.iter().filter(|result| !result.tail.is_empty());
         let tail = tail.map(|result| result.tail.trim_end_matches('\n').to_owned());
         lines([headline(self)].into_iter().chain(details).chain(tail))
@@ -91,39 +104,42 @@ impl Text for Match {
     }
 }
 
-impl Text for Listing {
-    fn text(&self) -> String {
-        if self.runs.is_empty() {
-            return "no runs\n".into();
-        }
-        let rows = self.runs.iter().map(|listed| {
-            let Brief { run, progress, duration_ms, title, .. } = &listed.brief;
-            let failed = if progress.failures > 0
-                && progress.total > 1
-                && listed.brief.status != Status::Killed
+pub(super) fn run_table(runs: &[Listed]) -> String {
+    let rows = runs.iter().map(|listed| {
+        let Brief { run, progress, duration_ms, title, .. } = &listed.brief;
+        let failed =
+            if progress.failures > 0 && progress.total > 1 && listed.brief.status != Status::Killed
             {
                 format!(" ({} failed)", progress.failures)
             } else {
                 String::new()
             };
-            let steps = format!("{}/{}{failed}", progress.completed, progress.total);
-            let title = shorten(title, 60);
-            [
-                run.clone(),
-                state(&listed.brief),
-                or_dash(listed.code),
-                steps,
-                duration(*duration_ms),
-                title,
-            ]
-        });
+        let steps = format!("{}/{}{failed}", progress.completed, progress.total);
+        let title = shorten(title, 60);
+        [
+            run.clone(),
+            state(&listed.brief),
+            or_dash(listed.code),
+            steps,
+            duration(*duration_ms),
+            title,
+        ]
+    });
+    table(["RUN", "STATUS", "CODE", "STEPS", "TIME", "WHAT"], rows)
+}
+
+impl Text for Listing {
+    fn text(&self) -> String {
+        if self.runs.is_empty() {
+            return "no runs\n".into();
+        }
         let totals = self.totals.iter().filter(|(_, count)| **count > 0);
         let totals: Vec<_> =
             totals.map(|(status, count)| format!("{count} {}", word(status))).collect();
         let is_partial = self.totals.values().sum::<u64>() > self.runs.len() as u64;
         format!(
             "{}{}{}\n",
-            table(["RUN", "STATUS", "CODE", "STEPS", "TIME", "WHAT"], rows),
+            run_table(&self.runs),
             totals.join(", "),
             if is_partial { " (--all lists them all)" } else { "" },
         )

@@ -66,6 +66,16 @@ pub enum RunEvent {
         entry: Entry,
         failed_stdout: Output,
     },
+    /// It has another owner. `ended` says how it stood, if it had ended.
+    Adopted {
+        from: Caller,
+        to: Caller,
+        ended: Option<(Mark, Status)>,
+    },
+    /// It has been silent for its idle limit. That is reported once in a round.
+    Stalled {
+        idle_ms: u64,
+    },
 }
 
 /// The start of another round of a run that had ended. It holds all that the round needs, so a
@@ -155,6 +165,14 @@ pub enum Setting {
     Artifact(Artifact),
     /// A text in the plan that views must hide.
     Secret(String),
+    /// The runs that it was spawned from, the root first.
+    Ancestors(Vec<Instance>),
+    Singleton,
+    /// `retire_when: children_terminal`.
+    RetiresAfterChildren,
+    IdleLimitMs(u64),
+    /// The types of message that its recipe says it accepts and emits, as JSON.
+    Mailbox(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -248,6 +266,8 @@ pub enum Stop {
     TimedOut,
     Killed,
     KeeperLost,
+    /// Its children have ended, and it has not heeded the word to stop.
+    Retired,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -295,26 +315,38 @@ impl Status {
         [Self::Running, Self::Done, Self::Failed, Self::Killed, Self::Cancelled, Self::Exited];
 }
 
-impl Launch {
-    pub fn key(&self) -> Option<&RequestKey> {
-        self.settings.iter().find_map(|setting| match setting {
-            Setting::Key(key) => Some(key),
+macro_rules! setting {
+    ($launch:expr, $pattern:pat => $value:expr) => {
+        $launch.settings.iter().find_map(|setting| match setting {
+            $pattern => Some($value),
             _ => None,
         })
+    };
+}
+
+impl Launch {
+    pub fn key(&self) -> Option<&RequestKey> {
+        setting!(self, Setting::Key(key) => key)
     }
 
     pub fn timeout_ms(&self) -> Option<u64> {
-        self.settings.iter().find_map(|setting| match setting {
-            Setting::TimeoutMs(ms) => Some(*ms),
-            _ => None,
-        })
+        setting!(self, Setting::TimeoutMs(ms) => *ms)
+    }
+
+    pub fn idle_limit_ms(&self) -> Option<u64> {
+        setting!(self, Setting::IdleLimitMs(ms) => *ms)
     }
 
     pub fn stdin(&self) -> Option<&Capture> {
-        self.settings.iter().find_map(|setting| match setting {
-            Setting::Stdin(capture) => Some(capture),
-            _ => None,
-        })
+        setting!(self, Setting::Stdin(capture) => capture)
+    }
+
+    pub fn mailbox(&self) -> Option<&str> {
+        setting!(self, Setting::Mailbox(json) => json.as_str())
+    }
+
+    pub fn ancestors(&self) -> &[Instance] {
+        setting!(self, Setting::Ancestors(runs) => &runs[..]).unwrap_or_default()
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = &str> {

@@ -34,10 +34,20 @@ impl Run {
     pub(super) fn kill(&self, grace_ms: u64) -> Option<RunEvent> {
         let adds_something = self.stopping.is_none_or(|stopping| match stopping.why {
             Stop::Finished => true,
-            Stop::TimedOut | Stop::Killed => grace_ms < stopping.grace_ms,
+            Stop::TimedOut | Stop::Killed | Stop::Retired => grace_ms < stopping.grace_ms,
             Stop::KeeperLost => false,
         });
         adds_something.then_some(RunEvent::Stopping(Stopping { why: Stop::Killed, grace_ms }))
+    }
+
+    pub(super) fn retire(&self) -> Option<RunEvent> {
+        let stopping = Stopping { why: Stop::Retired, grace_ms: DEFAULT_GRACE_MS };
+        self.stopping.is_none().then_some(RunEvent::Stopping(stopping))
+    }
+
+    pub(super) fn stall(&self) -> Option<RunEvent> {
+        let is_news = !self.has_stalled && self.stopping.is_none();
+        self.header.idle_limit_ms.filter(|_| is_news).map(|idle_ms| RunEvent::Stalled { idle_ms })
     }
 
     pub(super) fn lose_keeper(&self) -> Option<RunEvent> {
@@ -62,9 +72,10 @@ impl Run {
         let failure = shown.and_then(|settled| settled.failure);
         let (status, code, reason) = match (interruption, failure) {
             (Some(Stop::KeeperLost), _) => (Status::Exited, None, Reason::Lost),
-            (Some(_), failure) => {
+            (Some(why), failure) => {
                 let stopped = failure.filter(|f| f.reason == Reason::Killed && f.code != 0);
-                (Status::Killed, Some(stopped.map_or(TERMINATED, |f| f.code)), Reason::Killed)
+                let status = if why == Stop::Retired { Status::Cancelled } else { Status::Killed };
+                (status, Some(stopped.map_or(TERMINATED, |f| f.code)), Reason::Killed)
             }
             (None, Some(failure)) => (Status::Failed, Some(failure.code), failure.reason),
             (None, None) => (Status::Done, Some(0), Reason::Exit),

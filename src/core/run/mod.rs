@@ -1,6 +1,7 @@
 //! Runs: their commands, events, interpreter and views.
 
 pub mod event;
+mod family;
 mod frames;
 mod interpret;
 mod join;
@@ -18,6 +19,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use self::event::{Attempt, Launch, RequestKey, Retry, RunEvent, StepReport, Stop, Survivor};
+pub use self::family::Nesting;
 pub use self::state::{Effect, Run};
 pub use self::summary::{Header, NamedStep, Summary};
 use super::record::{Caller, Cause, Event, Fact, Instance, Mark, Seq, Stamp, Stream};
@@ -41,8 +43,11 @@ pub enum Action {
     Spawn {
         launch: Arc<Launch>,
         naming: Naming,
+        nesting: Nesting,
     },
-    Retry(Arc<Retry>),
+    Retry(Arc<Retry>, Nesting),
+    /// Gives the run to this owner.
+    Adopt(Caller),
     /// `round` is the event that started it. Word that comes late for one round misses the next.
     During {
         round: Seq,
@@ -57,6 +62,8 @@ pub enum Happening {
     Swept { why: Stop, survivors: Vec<Survivor> },
     KeeperLost,
     Reboot,
+    Silence,
+    Retirement,
 }
 
 /// Where a run's id came from, which decides whose place it may take.
@@ -101,15 +108,30 @@ impl Runs {
     pub(super) fn decide(&self, command: &RunCommand, moment: Moment) -> Result<Decision> {
         let (instance, cold) = (command.instance, moment.cold);
         let event = match &command.action {
-            Action::Spawn { launch, naming } => {
-                if let Some(earlier) = earlier_spawn(cold, instance, &launch.owner, launch.key())? {
+            Action::Spawn { launch, naming, nesting } => {
+                let earlier = earlier_spawn(cold, instance, &launch.owner, launch.key())?;
+                if let Some(earlier) =
+                    earlier.map_or_else(|| self.admit(launch, *nesting), |run| Ok(Some(run)))?
+                {
                     return Ok(Decision::new(None, Answer::Run(earlier)));
                 }
                 check_id_is_free(cold, launch, *naming)?;
                 Some(RunEvent::Spawned(launch.clone()))
             }
-            Action::Retry(retry) => {
-                retry::admit(cold, instance, retry)?.then(|| RunEvent::Retried(retry.clone()))
+            Action::Retry(retry, nesting) => {
+                let is_new = retry::admit(cold, instance, retry)?;
+                if let Some(twin) =
+                    is_new.then(|| self.admit(&retry.launch, *nesting)).transpose()?.flatten()
+                {
+                    return Ok(Decision::new(None, Answer::Run(twin)));
+                }
+                is_new.then(|| RunEvent::Retried(retry.clone()))
+            }
+            Action::Adopt(to) => {
+                rows::get(cold, instance)?.filter(|run| run.header.owner != *to).map(|run| {
+                    let ended = run.ended.map(|(end, ending)| (end, ending.status));
+                    RunEvent::Adopted { from: run.header.owner.clone(), to: to.clone(), ended }
+                })
             }
             Action::During { round, happening } => {
                 let run = self.get(instance).filter(|run| run.header.started.seq == *round);
@@ -121,6 +143,8 @@ impl Runs {
                     Happening::Swept { why, survivors } => run.swept(*why, survivors, moment.now),
                     Happening::KeeperLost => run.lose_keeper(),
                     Happening::Reboot => Some(run.after_reboot(moment.now)),
+                    Happening::Silence => run.stall(),
+                    Happening::Retirement => run.retire(),
                 })
             }
         };
@@ -166,6 +190,9 @@ impl Runs {
         if let Some(run) = Run::starting(instance, mark, event) {
             out.rows.extend(rows::at_start(&run.summary()));
             self.live.insert(instance, run);
+        }
+        if let RunEvent::Adopted { from, to, ended } = event {
+            out.rows.extend(rows::at_adoption(instance, (from, to), *ended));
         }
         let Some(run) = self.live.get_mut(&instance) else { return };
         if let Some(due) = run.next_wakeup() {

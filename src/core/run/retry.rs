@@ -245,7 +245,7 @@ pub(super) fn admit(cold: &dyn Cold, instance: Instance, retry: &Retry) -> Resul
     if !check(&run, retry.history.request, true)? {
         return Ok(false);
     }
-    if run.last_seq != retry.history.last_end.seq {
+    if run.last.seq != retry.history.last_end.seq {
         let message = format!("run `{}` has just been retried by someone else", run.header.id);
         return Err(
             Error::new(Code::NotRetryable, message).hint("see how that went, then retry again")

@@ -3,6 +3,8 @@
 //! Rows change when a run starts and when it ends. Steps touch none, which keeps their commits
 //! small; a live run's progress is read from memory.
 
+use std::sync::Arc;
+
 use super::event::Status;
 use super::summary::{Header, Summary};
 use crate::core::record::{Caller, Instance, Mark, Seq};
@@ -16,34 +18,53 @@ const TYPO_CANDIDATES: usize = 200;
 pub(super) fn at_start(run: &Summary) -> Vec<RowChange> {
     let header = &run.header;
     let mut changes = Vec::new();
-    if let Some(history) = header.history {
-        changes.push(name_row(header, history.last_start).undone());
-        let ended = ended_rows(header, history.last_end, history.last_status);
-        changes.extend(ended.map(RowChange::undone));
+    match header.history {
+        Some(history) => {
+            changes.push(name_row(header, history.last_start).undone());
+            let ended =
+                ended_rows(header.instance, &header.owner, (history.last_end, history.last_status));
+            changes.extend(ended.map(RowChange::undone));
+        }
+        None => {
+            let key = header
+                .key
+                .as_ref()
+                .map(|key| Key::of(View::RunKeys).and(&header.owner).and(&key.key));
+            let child = header
+                .ancestors
+                .last()
+                .map(|&parent| children_key(parent).ordered(header.started.seq));
+            changes.extend(
+                key.into_iter().chain(child).map(|key| RowChange::put(key, header.instance)),
+            );
+        }
     }
-    changes.extend(of(run));
+    changes.extend([summary_row(run), name_row(header, header.started.seq), live_row(header)]);
     changes
 }
 
 pub(super) fn at_end(run: &Summary) -> Vec<RowChange> {
-    let ended =
-        run.ended.iter().flat_map(|(end, ending)| ended_rows(&run.header, *end, ending.status));
-    [live_row(&run.header).undone(), summary_row(run)].into_iter().chain(ended).collect()
+    let header = &run.header;
+    let ended = run.ended.iter().flat_map(|(end, ending)| {
+        ended_rows(header.instance, &header.owner, (*end, ending.status))
+    });
+    [live_row(header).undone(), summary_row(run)].into_iter().chain(ended).collect()
 }
 
-/// All the rows that a run has.
-pub fn of(run: &Summary) -> Vec<RowChange> {
-    let header = &run.header;
-    let mut rows = vec![summary_row(run), name_row(header, header.started.seq)];
-    if let Some(key) = &header.key {
-        let key = Key::of(View::RunKeys).and(&header.owner).and(&key.key);
-        rows.push(RowChange::put(key, header.instance));
-    }
-    match &run.ended {
-        Some((end, ending)) => rows.extend(ended_rows(header, *end, ending.status)),
-        None => rows.push(live_row(header)),
-    }
-    rows
+/// An ended run is not in memory, so its new owner is a row of its own.
+pub(super) fn at_adoption(
+    run: Instance,
+    (from, to): (&Caller, &Caller),
+    ended: Option<(Mark, Status)>,
+) -> Vec<RowChange> {
+    let moved = ended.into_iter().flat_map(|end| {
+        ended_rows(run, from, end).map(RowChange::undone).chain(ended_rows(run, to, end))
+    });
+    moved.chain([RowChange::put(Key::of(View::AdoptedRuns).and(run), to)]).collect()
+}
+
+fn children_key(parent: Instance) -> Key {
+    Key::of(View::Children).and(parent)
 }
 
 fn summary_row(run: &Summary) -> RowChange {
@@ -59,11 +80,14 @@ fn live_row(run: &Header) -> RowChange {
 }
 
 /// An ended run is listed and counted for the operator, and for the session that owns it.
-fn ended_rows(run: &Header, end: Mark, status: Status) -> impl Iterator<Item = RowChange> {
-    let owning_session = run.owner.session().map(|_| &run.owner);
-    [&Caller::Operator].into_iter().chain(owning_session).flat_map(move |viewer| {
+fn ended_rows(
+    run: Instance,
+    owner: &Caller,
+    (end, status): (Mark, Status),
+) -> impl Iterator<Item = RowChange> {
+    [&Caller::Operator].into_iter().chain(owner.session().map(|_| owner)).flat_map(move |viewer| {
         let listed = Key::of(View::EndedRuns).and(viewer).ordered(end.seq);
-        [RowChange::put(listed, run.instance), RowChange::Add(total(viewer, status), 1)]
+        [RowChange::put(listed, run), RowChange::Add(total(viewer, status), 1)]
     })
 }
 
@@ -76,15 +100,28 @@ pub fn live(cold: &dyn Cold) -> Result<Vec<Instance>> {
 }
 
 pub fn get(cold: &dyn Cold, instance: Instance) -> Result<Option<Summary>> {
-    let Some(run) = cold.get::<Summary>(&Key::of(View::Runs).and(instance))? else {
+    let Some(mut run) = cold.get::<Summary>(&Key::of(View::Runs).and(instance))? else {
         return Ok(None);
     };
+    if let Some(owner) = cold.get(&Key::of(View::AdoptedRuns).and(instance))? {
+        Arc::make_mut(&mut run.header).owner = owner;
+    }
     Ok(Some(Summary { archive: retention::archive_of(cold, instance)?, ..run }))
 }
 
 /// The run that another row or an event refers to.
 pub fn referenced(cold: &dyn Cold, instance: Instance) -> Result<Summary> {
     get(cold, instance)?.ok_or_else(|| damaged(format!("run {instance} has no row")))
+}
+
+/// Whether it has spawned any in its present round.
+pub fn has_children(cold: &dyn Cold, parent: &Header) -> Result<bool> {
+    let latest = cold
+        .last(&children_key(parent.instance), 1)?
+        .pop()
+        .map(|child| referenced(cold, child))
+        .transpose()?;
+    Ok(latest.is_some_and(|child| child.header.spawned().seq > parent.started.seq))
 }
 
 /// The latest run with this id.
@@ -112,7 +149,7 @@ pub fn each_ended(
 
 /// How many ended runs with this status `viewer` may see.
 pub fn count(cold: &dyn Cold, viewer: &Caller, status: Status) -> Result<u64> {
-    Ok(cold.get::<i64>(&total(viewer, status))?.map_or(0, i64::unsigned_abs))
+    cold.count(&total(viewer, status))
 }
 
 /// The run that a user means by `build`, `run:build` or an instance id, if they may reach it.

@@ -49,7 +49,9 @@ pub struct Run {
     pub stopping: Option<Stopping>,
     pub ended: Option<(Mark, Ending)>,
     /// The run's latest event.
-    pub last_seq: Seq,
+    pub last: Mark,
+    pub(super) last_move: Stamp,
+    pub(super) has_stalled: bool,
     pub(super) stdin: Output,
     pub(super) frames: Frames,
     pub(super) last_attempt: Attempt,
@@ -83,7 +85,9 @@ impl Run {
         let header = Header::new(instance, start, &launch, values, &redactor);
         let spawned = header.spawned();
         Self {
-            last_seq: header.started.seq,
+            last: header.started,
+            last_move: header.started.at,
+            has_stalled: false,
             header: Arc::new(header),
             ledger: Ledger::new(&launch.plan, &outline),
             carried: BTreeMap::new(),
@@ -113,9 +117,14 @@ impl Run {
     }
 
     pub fn apply(&mut self, mark: Mark, event: &RunEvent) {
-        self.last_seq = mark.seq;
+        self.last = mark;
+        if !matches!(event, RunEvent::Adopted { .. } | RunEvent::Stalled { .. }) {
+            self.last_move = mark.at;
+        }
         match event {
             RunEvent::Spawned(_) | RunEvent::Retried(_) => {}
+            RunEvent::Adopted { to, .. } => Arc::make_mut(&mut self.header).owner = to.clone(),
+            RunEvent::Stalled { .. } => self.has_stalled = true,
             &RunEvent::Delayed { node, entry, until_steady_ms } => {
                 self.frames.delay(node, self.outline.place(node), entry, until_steady_ms);
             }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::event::{Ending, History, Launch, Origin, ProcessId, RequestKey, Setting, Status};
+use super::event::{
+    Attempt, Ending, History, Launch, Origin, ProcessId, RequestKey, Setting, Status,
+};
 use super::ledger::{Progress, StepStatus};
 use super::state::Run;
 use crate::bytes::Bytes;
-use crate::core::record::{Caller, Instance, Mark, Seq, Stamp};
+use crate::core::record::{Caller, Instance, Mark, Stamp};
 use crate::redact::{Redactor, shorten};
 use crate::template::Artifact;
 use crate::template::plan::{NodeId, ROOT};
@@ -41,17 +43,28 @@ pub struct Header {
     /// The plan is one attempt of one command, so its output is its result.
     pub is_lone_command: bool,
     pub artifacts: Vec<Artifact>,
+    /// The runs that it was spawned from, the root first.
+    pub ancestors: Vec<Instance>,
+    pub outlives_session: bool,
+    pub retires_after_children: bool,
+    pub idle_limit_ms: Option<u64>,
+    /// What its recipe declares, as JSON.
+    pub mailbox: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub header: Arc<Header>,
-    pub last_seq: Seq,
+    /// Its latest event.
+    pub last: Mark,
     pub progress: Progress,
-    pub active: Vec<(NamedStep, Stamp)>,
+    pub active: Vec<(NamedStep, Stamp, Attempt)>,
     pub failed: Vec<(NamedStep, u8)>,
     pub dropped: u64,
     pub stopping: bool,
+    /// When its plan last moved.
+    pub last_move: Stamp,
+    pub has_stalled: bool,
     pub ended: Option<(Mark, Ending)>,
     /// Its folder among the archived ones. Another stream knows that, so it is a row of its own.
     #[serde(skip)]
@@ -107,6 +120,11 @@ impl Header {
                 && root.output().is_none()
                 && !root.requires_evidence(),
             artifacts: launch.artifacts().cloned().collect(),
+            ancestors: launch.ancestors().into(),
+            outlives_session: launch.settings.contains(&Setting::Keep),
+            retires_after_children: launch.settings.contains(&Setting::RetiresAfterChildren),
+            idle_limit_ms: launch.idle_limit_ms(),
+            mailbox: launch.mailbox().map(str::to_owned),
         }
     }
 }
@@ -128,7 +146,8 @@ impl Summary {
 
 impl Run {
     pub fn summary(&self) -> Summary {
-        let active = self.active.values().map(|step| (self.name(step.node), step.since));
+        let active =
+            self.active.iter().map(|(&attempt, step)| (self.name(step.node), step.since, attempt));
         let failed =
             self.ledger.failed().iter().filter_map(|&node| match self.ledger.step(node).status {
                 StepStatus::Failed(failure) => Some((self.name(node), failure.code)),
@@ -136,12 +155,14 @@ impl Run {
             });
         Summary {
             header: self.header.clone(),
-            last_seq: self.last_seq,
+            last: self.last,
             progress: self.ledger.progress(),
             active: active.take(NAMED_STEPS).collect(),
             failed: failed.take(NAMED_STEPS).collect(),
             dropped: self.ledger.dropped,
             stopping: self.stopping.is_some() && self.ended.is_none(),
+            last_move: self.last_move,
+            has_stalled: self.has_stalled,
             ended: self.ended.clone(),
             archive: None,
         }

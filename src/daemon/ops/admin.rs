@@ -38,20 +38,12 @@ async fn stop(call: Call, live_runs: LiveRuns) -> Result<DaemonStatus> {
 
 async fn kill_all(call: &Call) -> Result<()> {
     let mut runs: Vec<_> = call.daemon.board.all().into_iter().map(Followed::live).collect();
-    if !runs.iter_mut().all(|run| call.caller.may_reach(&run.now().header.owner)) {
+    if !runs.iter_mut().all(|run| call.speaker.caller.may_reach(&run.now().header.owner)) {
         return Err(Error::new(
             Code::SessionMismatch,
             "some live runs do not belong to this session",
         )
         .hint("only the operator, with no session set, can end them"));
     }
-    let mut recorded = Ok(());
-    for run in &mut runs {
-        recorded = recorded.and(call.kill(run, DEFAULT_GRACE_MS).await);
-    }
-    recorded?;
-    for run in &mut runs {
-        run.end().await;
-    }
-    Ok(())
+    call.kill_all(&mut runs, DEFAULT_GRACE_MS).await
 }

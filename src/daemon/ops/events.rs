@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use super::{Call, Serve};
+use super::{Call, Followed, Serve};
 use crate::api::event::{Event, EventPage, Narrator, ReadEvents};
+use crate::core::address::Address;
 use crate::core::record::{Caller, Record, Seq, Stream};
 use crate::core::views::damaged;
 use crate::daemon::blocking;
@@ -22,15 +23,14 @@ type Place = (Option<Stream>, Seq);
 
 impl Serve for ReadEvents {
     async fn serve(mut self, call: Call) -> Result<EventPage> {
-        let mut target = match &self.target {
-            Some(name) => Some(call.find(name).await?),
-            None => None,
+        let (mut target, stream) = match &self.target {
+            Some(name) => call.stream_of(name).await.map(|(run, stream)| (run, Some(stream)))?,
+            None => (None, None),
         };
         let mut published = call.daemon.board.published.subscribe();
         loop {
             let run = target.as_mut().map(|run| run.now());
-            let stream = run.as_ref().map(|run| Stream::Run(run.header.instance));
-            let reader = call.clone();
+            let (reader, stream) = (call.clone(), stream.clone());
             let mut page =
                 blocking(move || reader.read_page(stream, self.since, self.last)).await?;
             page.ended = !page.more && run.is_some_and(|run| run.ended.is_some());
@@ -40,7 +40,7 @@ impl Serve for ReadEvents {
             self.since = page.cursor;
             match &mut target {
                 Some(run) => {
-                    drop(run.until(|run| run.last_seq > page.cursor || run.ended.is_some()).await)
+                    drop(run.until(|run| run.last.seq > page.cursor || run.ended.is_some()).await)
                 }
                 None => drop(published.wait_for(|&seq| seq > page.cursor).await),
             }
@@ -49,6 +49,18 @@ impl Serve for ReadEvents {
 }
 
 impl Call {
+    /// The stream that an address's story is in, and its run if it is a run's own.
+    pub(super) async fn stream_of(&self, target: &str) -> Result<(Option<Followed>, Stream)> {
+        match target.parse()? {
+            Address::Run(name) => {
+                let mut run = self.find(&name).await?;
+                let stream = Stream::Run(run.now().header.instance);
+                Ok((Some(run), stream))
+            }
+            _ => Ok((None, self.readable(&self.daemon.store.read()?, target)?.stream)),
+        }
+    }
+
     fn read_page(
         &self,
         stream: Option<Stream>,
@@ -63,7 +75,7 @@ impl Call {
         let (mut events, mut cursor, mut read) = (VecDeque::new(), since, 0);
         let is_full = |read| last.is_none() && read == PAGE;
         snapshot.walk(stream.as_ref(), since.saturating_add(1)..=Seq::MAX, |record| {
-            events.extend(narrate(&mut narrator, &snapshot, &record, &self.caller)?);
+            events.extend(narrate(&mut narrator, &snapshot, &record, &self.speaker.caller)?);
             if last.is_some_and(|last| events.len() > last) {
                 events.pop_front();
             }
@@ -81,7 +93,7 @@ pub fn narrate(
     record: &Record,
     viewer: &Caller,
 ) -> Result<Option<Event>> {
-    narrator.tell(record, viewer, |instance| {
+    narrator.tell(record, (viewer, snapshot), |instance| {
         snapshot
             .run_at(instance, record.seq)?
             .ok_or_else(|| damaged(format!("run {instance} is not indexed")))

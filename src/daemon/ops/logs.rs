@@ -140,7 +140,7 @@ impl ReadOutput {
     async fn read_page(&self, call: &Call, run: &Summary) -> Result<OutputPage> {
         let Selection { lines, step, attempt, .. } = &self.selection;
         let is_small =
-            run.last_seq - run.header.started.seq < FEW_EVENTS || run.header.is_lone_command;
+            run.last.seq - run.header.started.seq < FEW_EVENTS || run.header.is_lone_command;
         if is_small && lines.is_none() && step.is_none() && attempt.is_none() {
             return call.daemon.read_page(run, &self.selection);
         }

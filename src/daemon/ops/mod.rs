@@ -3,17 +3,23 @@
 mod admin;
 mod events;
 mod files;
+mod leases;
 mod logs;
 mod matching;
+mod receive;
 mod recipes;
 mod replay;
 mod result_tail;
 mod retry;
 mod runs;
+mod send;
+mod sessions;
 mod spawn;
+mod speaker;
 mod start;
 mod status;
 mod storage;
+pub mod talk;
 mod transcript;
 mod transfer;
 
@@ -22,13 +28,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub use self::status::Followed;
 use super::Daemon;
 use super::connection::{Request, Responder};
 use crate::api::{Operation, operations, rpc};
-use crate::core::record::Caller;
+use crate::core::mail::route::Speaker;
 use crate::error::{Code, Error, Result, nearest};
-
-const LONGEST_NAME: usize = 128;
 
 /// What lasts as long as a client's connection.
 pub struct Connected {
@@ -40,7 +45,7 @@ pub struct Connected {
 #[derive(Clone)]
 struct Call {
     daemon: Arc<Daemon>,
-    caller: Caller,
+    speaker: Speaker,
     reading: events::Reading,
 }
 
@@ -66,20 +71,23 @@ impl Connected {
                 return rpc::fault(request.id, rpc::INVALID_PARAMS, error);
             }
         };
-        let caller = match request.session {
-            Some(id) => check_name("session id", &id).map(|()| Caller::Session(id.into())),
-            None => Ok(Caller::Operator),
+        let identity = rpc::Identity {
+            session: request.session,
+            actor: request.actor,
+            instance: request.instance,
         };
-        let outcome = async {
-            operation
-                .serve(Call {
-                    daemon: self.daemon.clone(),
-                    caller: caller?,
-                    reading: self.reading.clone(),
-                })
-                .await
+        let outcome = match self.daemon.speaker(identity) {
+            Ok(speaker) => {
+                operation
+                    .serve(Call {
+                        daemon: self.daemon.clone(),
+                        speaker,
+                        reading: self.reading.clone(),
+                    })
+                    .await
+            }
+            Err(error) => Err(error),
         };
-        let outcome = outcome.await;
         tracing::debug!(method = O::METHOD, refusal = ?outcome.as_ref().err().map(|error| error.code));
         rpc::answer(request.id, outcome)
     }
@@ -106,23 +114,6 @@ fn unknown_method(id: Value, method: &str, known: &[&str]) -> Vec<u8> {
     };
     let error = Error::new(Code::InvalidRequest, format!("the daemon has no operation `{method}`"));
     rpc::fault(id, rpc::METHOD_NOT_FOUND, error.hint(hint))
-}
-
-fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "_.-".contains(c)
-}
-
-fn check_name(kind: &str, name: &str) -> Result<()> {
-    if (1..=LONGEST_NAME).contains(&name.len())
-        && name.chars().all(is_name_char)
-        && name != "."
-        && name != ".."
-    {
-        return Ok(());
-    }
-    let shown = crate::redact::shorten(name, 60);
-    Err(Error::new(Code::InvalidRequest, format!("`{shown}` cannot be a {kind}"))
-        .hint(format!("use up to {LONGEST_NAME} letters, digits, `_`, `.` and `-`")))
 }
 
 /// Runs work that must be finished even if its client goes away.

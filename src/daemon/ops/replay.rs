@@ -19,31 +19,46 @@ impl Serve for Replay {
             detached(async move { daemon.writer.overhaul(Store::rebuild).await }).await?;
         }
         let target = match &self.target {
-            Some(name) => Some(call.find(name).await?.now()),
+            Some(name) => call
+                .stream_of(name)
+                .await
+                .map(|(run, stream)| Some((run.map(|mut run| run.now()), stream)))?,
             None => None,
         };
         blocking(move || replay(&call, target, self.until)).await
     }
 }
 
-fn replay(call: &Call, target: Option<Summary>, until: Option<Seq>) -> Result<Replayed> {
+fn replay(
+    call: &Call,
+    target: Option<(Option<Summary>, Stream)>,
+    until: Option<Seq>,
+) -> Result<Replayed> {
     let snapshot = call.daemon.store.read()?;
-    let stream = target.as_ref().map(|run| Stream::Run(run.header.instance));
+    let (run, stream) = target.unzip();
     let last = until.unwrap_or(Seq::MAX);
     let verified = match (&stream, until) {
         (None, None) => snapshot.verify()?,
         _ => snapshot.verify_part(stream.as_ref(), last)?,
     };
     let is_sound = verified.divergence.is_none();
-    let story =
-        target.filter(|_| is_sound).map(|run| story(call, &snapshot, &run, last)).transpose()?;
-    let (timeline, state) = story.unzip();
-    let visible = verified.live.iter().filter(|run| call.caller.may_reach(&run.header.owner));
+    let story = stream
+        .as_ref()
+        .filter(|_| is_sound)
+        .map(|stream| timeline(call, &snapshot, stream, last))
+        .transpose()?;
+    let state = run
+        .flatten()
+        .filter(|_| is_sound)
+        .map(|run| state(call, &snapshot, &run, (last, verified.at)))
+        .transpose()?;
+    let visible =
+        verified.live.iter().filter(|run| call.speaker.caller.may_reach(&run.header.owner));
     Ok(Replayed {
         ok: is_sound,
         events: verified.events,
         digest: verified.digest.to_string(),
-        timeline,
+        timeline: story,
         state,
         live_runs: until
             .filter(|_| stream.is_none())
@@ -56,24 +71,27 @@ fn replay(call: &Call, target: Option<Summary>, until: Option<Seq>) -> Result<Re
     })
 }
 
-fn story(
+fn timeline(call: &Call, snapshot: &Snapshot, stream: &Stream, until: Seq) -> Result<Vec<Event>> {
+    let (mut narrator, mut timeline) = (Narrator::default(), Vec::new());
+    snapshot.walk(Some(stream), 0..=until, |record| {
+        timeline.extend(narrate(&mut narrator, snapshot, &record, &call.speaker.caller)?);
+        Ok(true)
+    })?;
+    Ok(timeline)
+}
+
+fn state(
     call: &Call,
     snapshot: &Snapshot,
     now: &Summary,
-    until: Seq,
-) -> Result<(Vec<Event>, RunState)> {
+    (until, at): (Seq, Stamp),
+) -> Result<RunState> {
     let header = &now.header;
     let then = snapshot.run_at(header.instance, until)?.ok_or_else(|| {
         let message =
             format!("run `{}` was not spawned until event {}", header.id, header.spawned().seq);
         Error::new(Code::InvalidRequest, message)
             .hint(format!("see its events: actorctl replay {}", header.id))
-    })?;
-    let (mut narrator, mut timeline, mut at) = (Narrator::default(), Vec::new(), Stamp::default());
-    snapshot.walk(Some(&Stream::Run(header.instance)), 0..=until, |record| {
-        timeline.extend(narrate(&mut narrator, snapshot, &record, &call.caller)?);
-        at = record.at;
-        Ok(true)
     })?;
     let summary = Summary { archive: now.archive.clone(), ..then.summary() };
     let status = RunStatus::of(
@@ -82,5 +100,5 @@ fn story(
         at,
         call.daemon.result_tail(snapshot, &summary)?,
     );
-    Ok((timeline, RunState { status, steps: Steps::of(&then) }))
+    Ok(RunState { status, steps: Steps::of(&then) })
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use ulid::Ulid;
 
-use super::start::{Intent, check_directory, check_output_limit, encode_values, settings_of};
+use super::start::{Intent, check_directory, check_output_limit, encode_values, nesting};
 use super::{Call, Serve, detached};
+use crate::api::fresh_id;
 use crate::api::recipes::Whereabouts;
 use crate::api::run::{Retry, Spawned};
 use crate::config::Config;
@@ -31,8 +31,7 @@ impl Serve for Retry {
 async fn start(call: Call, request: Arc<Retry>) -> Result<(Instance, Vec<String>)> {
     let _files_stay = call.daemon.begin_housekeeping().await;
     let run = call.find(&request.run).await?.now();
-    let (instance, request_id) =
-        (run.header.instance, request.request.unwrap_or_else(|| Instance(Ulid::generate())));
+    let (instance, request_id) = (run.header.instance, request.request.unwrap_or_else(fresh_id));
     let asks_for_a_change = request.from.is_some() || request.reload || !request.values.is_empty();
     if !retry::check(&run, request_id, asks_for_a_change)? {
         return Ok((instance, Vec::new()));
@@ -41,12 +40,12 @@ async fn start(call: Call, request: Arc<Retry>) -> Result<(Instance, Vec<String>
     let (mut retry, warnings) =
         blocking(move || plan(&planner, &asked, request_id, &run.header)).await?;
 
+    let nesting = nesting(&Config::read(&call.daemon.home)?);
     let keeper = call.daemon.keepers.take().await?;
     Arc::make_mut(&mut retry.launch).keeper = keeper.id;
     let launch = retry.launch.clone();
-    call.start((instance, Action::Retry(Arc::new(retry))), &launch, keeper, &request.surroundings)
-        .await?;
-    Ok((instance, warnings))
+    let action = Action::Retry(Arc::new(retry), nesting);
+    Ok((call.start((instance, action), &launch, keeper, &request.surroundings).await?, warnings))
 }
 
 /// The retry, still naming the last round's keeper, and the warnings about its plan.
@@ -74,11 +73,11 @@ fn plan(
         .transpose()?;
     let launch = Launch {
         id: before.id.clone(),
-        owner: before.owner.clone(),
+        owner: run.owner.clone(),
         keeper: before.keeper,
         cwd: before.cwd.clone(),
         output_limit: check_output_limit(request.max_output.unwrap_or(before.output_limit))?,
-        settings: settings(before, request, &resolved),
+        settings: settings(before, request, &resolved).chain(intent.settings(&resolved)).collect(),
         origin: intent.origin,
         values: encoded_values,
         plan: resolved.plan,
@@ -118,13 +117,26 @@ fn load(call: &Call, request: &Retry, before: &Launch, config: &Config) -> Resul
     )
 }
 
-fn settings(before: &Launch, request: &Retry, resolved: &Resolved) -> Vec<Setting> {
+/// The settings that were asked for, then or now.
+fn settings(
+    before: &Launch,
+    request: &Retry,
+    resolved: &Resolved,
+) -> impl Iterator<Item = Setting> {
     let kept = before.settings.iter().filter(|setting| match setting {
-        Setting::Key(_) | Setting::Stdin(_) | Setting::Keep => true,
+        Setting::Key(_)
+        | Setting::Stdin(_)
+        | Setting::Keep
+        | Setting::Ancestors(_)
+        | Setting::IdleLimitMs(_) => true,
         Setting::TimeoutMs(_) => request.timeout_ms.is_none(),
         Setting::Artifact(old) => resolved.artifacts.iter().all(|new| new.name != old.name),
-        Setting::SeesStateDir | Setting::Secret(_) => false,
+        Setting::SeesStateDir
+        | Setting::Secret(_)
+        | Setting::Singleton
+        | Setting::RetiresAfterChildren
+        | Setting::Mailbox(_) => false,
     });
     let timeout = request.timeout_ms.filter(|&ms| ms > 0).map(Setting::TimeoutMs);
-    kept.cloned().chain(timeout).chain(settings_of(resolved)).collect()
+    kept.cloned().chain(timeout)
 }

@@ -1,21 +1,24 @@
 //! Waiting for runs, killing them and listing them.
 
 use std::cmp::Reverse;
+use std::path::Path;
 
 use tokio::task::JoinSet;
 
 use super::status::Followed;
 use super::{Call, Serve, within};
 use crate::api::run::{GetStatus, GetSteps, Kill, List, Listed, Listing, Steps, Wait, Waited};
-use crate::api::status::{Brief, RunStatus};
-use crate::core::record::{Cause, Seq};
+use crate::api::status::RunStatus;
+use crate::bytes::Bytes;
+use crate::core::record::{Caller, Seq};
 use crate::core::run::event::{Status, Stop, Stopping};
 use crate::core::run::{DEFAULT_GRACE_MS, Effect, Happening, Summary, rows};
 use crate::core::views::Order;
-use crate::daemon::blocking;
 use crate::daemon::board::Errand;
+use crate::daemon::{Daemon, blocking};
 use crate::error::Result;
 use crate::os;
+use crate::store::Snapshot;
 
 /// How many finished runs a list shows unless asked for all.
 const RECENT: usize = 10;
@@ -30,7 +33,7 @@ impl Serve for GetStatus {
 impl Serve for Wait {
     async fn serve(self, call: Call) -> Result<Waited> {
         let mut runs = call.find_all(&self.runs).await?;
-        let has_news = move |run: &Summary| self.after.is_some_and(|after| run.last_seq > after);
+        let has_news = move |run: &Summary| self.after.is_some_and(|after| run.last.seq > after);
         let mut waits = JoinSet::new();
         for mut run in runs.iter().cloned() {
             waits.spawn(async move {
@@ -55,15 +58,43 @@ impl Serve for Wait {
 impl Serve for Kill {
     async fn serve(self, call: Call) -> Result<RunStatus> {
         let mut run = call.find(&self.run).await?;
-        call.kill(&mut run, self.grace_ms.unwrap_or(DEFAULT_GRACE_MS)).await?;
+        let (instance, grace_ms) =
+            (run.now().header.instance, self.grace_ms.unwrap_or(DEFAULT_GRACE_MS));
+        let recorded = call.kill(&mut run, grace_ms).await;
+        // The core kills those of a live run with it. An ended run may have left some too.
+        while let mut descendants = call
+            .daemon
+            .board
+            .descendants(instance)
+            .into_iter()
+            .map(Followed::live)
+            .collect::<Vec<_>>()
+            && !descendants.is_empty()
+        {
+            call.kill_all(&mut descendants, grace_ms).await?;
+        }
+        recorded?;
         call.daemon.status(run.end().await).await
     }
 }
 
 impl Call {
+    /// Returns once they have all ended.
+    pub async fn kill_all(&self, runs: &mut [Followed], grace_ms: u64) -> Result<()> {
+        let mut recorded = Ok(());
+        for run in &mut *runs {
+            recorded = recorded.and(self.kill(run, grace_ms).await);
+        }
+        recorded?;
+        for run in runs {
+            run.end().await;
+        }
+        Ok(())
+    }
+
     /// Returns once the kill is in the log. If it cannot be put there, the signals go out anyway.
     pub async fn kill(&self, run: &mut Followed, grace_ms: u64) -> Result<()> {
-        let kill = Happening::Kill { grace_ms }.to(&run.now().header, Cause::of(&self.caller));
+        let kill = Happening::Kill { grace_ms }.to(&run.now().header, self.speaker.cause());
         let asked = self.daemon.writer.ask(kill).await;
         asked.map(drop).map_err(|error| {
             run.send(Errand::Effect(Effect::Sweep(Stopping { why: Stop::Killed, grace_ms })));
@@ -74,40 +105,47 @@ impl Call {
 
 impl Serve for List {
     async fn serve(self, call: Call) -> Result<Listing> {
-        if self.all { blocking(move || list(&call, true)).await } else { list(&call, false) }
+        let may_be_long = self.all || self.within.is_some();
+        let read = move || {
+            let within = self.within.as_ref().map(Bytes::as_path);
+            list(&call.daemon, &call.daemon.store.read()?, &call.speaker.caller, self.all, within)
+        };
+        if may_be_long { blocking(read).await } else { read() }
     }
 }
 
-fn list(call: &Call, all: bool) -> Result<Listing> {
-    let snapshot = call.daemon.store.read()?;
+pub fn list(
+    daemon: &Daemon,
+    snapshot: &Snapshot,
+    viewer: &Caller,
+    all: bool,
+    within: Option<&Path>,
+) -> Result<Listing> {
     // The store says which runs are live, so that none is listed twice or missed as it ends.
     let mut live = Vec::new();
-    for instance in rows::live(&snapshot)? {
-        let run =
-            call.daemon.board.get(instance).map(|run| run.now()).filter(|run| run.ended.is_none());
-        live.push(run.map_or_else(|| rows::referenced(&snapshot, instance), Ok)?);
+    for instance in rows::live(snapshot)? {
+        let run = daemon.board.get(instance).map(|run| run.now()).filter(|run| run.ended.is_none());
+        live.push(run.map_or_else(|| rows::referenced(snapshot, instance), Ok)?);
     }
-    live.retain(|run| call.caller.may_reach(&run.header.owner));
+    live.retain(|run| viewer.may_reach(&run.header.owner));
     live.sort_by_key(|run| Reverse(run.header.started.seq));
 
     let total = |status| match status {
         Status::Running => Ok(live.len() as u64),
-        ended => rows::count(&snapshot, &call.caller, ended),
+        ended => rows::count(snapshot, viewer, ended),
     };
     let totals = Status::ALL.into_iter().map(|status| Ok((status.into(), total(status)?)));
+    let is_here =
+        |run: &Summary| within.is_none_or(|folder| run.header.cwd.as_path().starts_with(folder));
     let mut ended = Vec::new();
-    rows::each_ended(&snapshot, &call.caller, Order::Falling, |run| {
-        ended.extend((all || run.archive.is_none()).then_some(run));
+    rows::each_ended(snapshot, viewer, Order::Falling, |run| {
+        ended.extend(((all || run.archive.is_none()) && is_here(&run)).then_some(run));
         all || ended.len() < RECENT
     })?;
-    let now = os::now();
-    let listed = |run: &Summary| Listed {
-        brief: Brief::of(run, now),
-        code: run.ending().and_then(|end| end.code),
-    };
+    let (runs, now) = (live.iter().filter(|run| is_here(run)).chain(&ended), os::now());
     Ok(Listing {
         totals: totals.collect::<Result<_>>()?,
-        runs: live.iter().chain(&ended).map(listed).collect(),
+        runs: runs.map(|run| Listed::of(run, now)).collect(),
     })
 }
 

@@ -5,18 +5,19 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use serde_json::json;
-use ulid::Ulid;
 
-use super::start::{Intent, check_directory, check_output_limit, encode_values, settings_of};
-use super::{Call, LONGEST_NAME, Serve, check_name, detached, is_name_char};
+use super::start::{Intent, check_directory, check_output_limit, encode_values, nesting};
+use super::{Call, Serve, detached};
+use crate::api::fresh_id;
 use crate::api::recipes::Whereabouts;
 use crate::api::run::{Spawn, Spawned, What};
 use crate::bytes::Bytes;
 use crate::config::Config;
+use crate::core::address::{LONGEST_NAME, check_name, is_name_char};
 use crate::core::record::Instance;
-use crate::core::run::event::{Launch, Origin, RequestKey, Setting};
+use crate::core::run::event::{Launch, Origin, RequestKey, Setting, Status};
 use crate::core::run::output::{Capture, Channel};
-use crate::core::run::{Action, Naming, earlier_spawn, rows};
+use crate::core::run::{Action, Header, Naming, Nesting, earlier_spawn, rows};
 use crate::daemon::blocking;
 use crate::error::{Code, Context, Error, Result};
 use crate::recipe::{Entry, Resolved};
@@ -35,6 +36,9 @@ struct Draft {
     key: Option<RequestKey>,
     values: String,
     intent: Intent,
+    /// The run that it is being spawned from.
+    parent: Option<Arc<Header>>,
+    nesting: Nesting,
 }
 
 enum Prepared {
@@ -45,7 +49,7 @@ enum Prepared {
 
 impl Serve for Spawn {
     async fn serve(self, call: Call) -> Result<Spawned> {
-        let instance = self.instance.unwrap_or_else(|| Instance(Ulid::generate()));
+        let instance = self.instance.unwrap_or_else(fresh_id);
         let (starter, has_stdin) = (call.clone(), self.stdin.is_some());
         let (run, warnings) = detached(async move {
             let started = start(starter.clone(), self, instance).await;
@@ -94,7 +98,8 @@ async fn off_thread_if<T: Send + 'static>(
 
 impl Draft {
     fn prepare(call: Call, request: Spawn, instance: Instance) -> Result<Prepared> {
-        let earlier = |key| earlier_spawn(&call.daemon.store.read()?, instance, &call.caller, key);
+        let earlier =
+            |key| earlier_spawn(&call.daemon.store.read()?, instance, &call.speaker.caller, key);
         if let Some(run) = earlier(None)? {
             return Ok(Prepared::Earlier(run));
         }
@@ -118,7 +123,19 @@ impl Draft {
             return Ok(Prepared::Earlier(run));
         }
         let intent = load(&call, &request, &config)?;
-        let draft = Self { call, request, instance, output_limit, stdin, key, values, intent };
+        let (parent, nesting) = (parent(&call)?, nesting(&config));
+        let draft = Self {
+            call,
+            request,
+            instance,
+            output_limit,
+            stdin,
+            key,
+            values,
+            intent,
+            parent,
+            nesting,
+        };
         Ok(Prepared::New(Box::new(draft)))
     }
 
@@ -126,7 +143,7 @@ impl Draft {
         match (&self.request.id, &self.intent.origin) {
             (Some(id), _) => {
                 let id = id.strip_prefix("run:").unwrap_or(id);
-                check_name("run id", id).map(|()| (id.into(), Naming::Chosen))
+                check_name("run id", id).map(|id| (id, Naming::Chosen))
             }
             (None, Origin::Recipe { name, .. }) if check_name("run id", name).is_ok() => {
                 Ok((name.clone(), Naming::AfterRecipe))
@@ -140,7 +157,7 @@ impl Draft {
             Origin::Recipe { name, .. } => name.replace(|c| !is_name_char(c), "-"),
             Origin::Command | Origin::Template { .. } => "run".into(),
         };
-        let random = Ulid::generate().to_string().to_lowercase();
+        let random = fresh_id().to_string().to_lowercase();
         let stem = &stem[..stem.len().min(LONGEST_NAME - SUFFIX_CHARS - 1)];
         format!("{stem}-{}", &random[random.len() - SUFFIX_CHARS..])
     }
@@ -156,22 +173,45 @@ impl Draft {
             self.key.clone().map(Setting::Key),
             self.request.timeout_ms.filter(|&ms| ms > 0).map(Setting::TimeoutMs),
             self.stdin.clone().map(Setting::Stdin),
-            self.request.keep.then_some(Setting::Keep),
+            self.request.idle_ms.filter(|&ms| ms > 0).map(Setting::IdleLimitMs),
+            (self.request.keep
+                || self.parent.as_ref().is_some_and(|parent| parent.outlives_session))
+            .then_some(Setting::Keep),
+            self.parent.as_ref().map(|parent| {
+                Setting::Ancestors([&parent.ancestors[..], &[parent.instance]].concat())
+            }),
         ];
         let launch = Arc::new(Launch {
             id: id.into(),
-            owner: self.call.caller.clone(),
+            owner: self.call.speaker.caller.clone(),
             keeper: keeper.id,
             cwd: self.request.surroundings.cwd.clone(),
             output_limit: self.output_limit,
-            settings: asked_for.into_iter().flatten().chain(settings_of(&resolved)).collect(),
+            settings: asked_for
+                .into_iter()
+                .flatten()
+                .chain(self.intent.settings(&resolved))
+                .collect(),
             origin: self.intent.origin.clone(),
             values: self.values.clone(),
             plan: resolved.plan,
         });
-        let spawn = Action::Spawn { launch: launch.clone(), naming };
+        let spawn = Action::Spawn { launch: launch.clone(), naming, nesting: self.nesting };
         self.call.start((self.instance, spawn), &launch, keeper, &self.request.surroundings).await
     }
+}
+
+/// A process that has outlived the killing of its run may start nothing in that run's name.
+fn parent(call: &Call) -> Result<Option<Arc<Header>>> {
+    let Some(parent) = call.speaker.run() else { return Ok(None) };
+    let parent = rows::referenced(&call.daemon.store.read()?, parent)?;
+    if matches!(parent.status(), Status::Killed | Status::Cancelled) {
+        let message =
+            format!("run `{}` has been killed, so nothing within it may spawn", parent.header.id);
+        return Err(Error::new(Code::RunEnded, message)
+            .hint(format!("to act outside it, unset {}", crate::home::var::ACTOR)));
+    }
+    Ok(Some(parent.header))
 }
 
 fn check(request: &Spawn) -> Result<()> {
@@ -230,11 +270,31 @@ fn copy_stdin(path: &Bytes, spool: Spool, limit: u64) -> Result<Capture> {
 
 /// All that makes two requests the same. The environment is left out: it must not reach the disk.
 fn fingerprint(request: &Spawn, stdin: &Option<Capture>) -> [u8; 32] {
-    let Spawn { what, id, values, artifacts, timeout_ms, max_output, keep, surroundings, .. } =
-        request;
+    let Spawn {
+        what,
+        id,
+        values,
+        artifacts,
+        timeout_ms,
+        max_output,
+        idle_ms,
+        keep,
+        surroundings,
+        ..
+    } = request;
     let stdin = stdin.as_ref().map(|stdin| stdin.hash().to_string());
-    let mut parts =
-        json!([what, id, values, artifacts, timeout_ms, max_output, keep, surroundings.cwd, stdin]);
+    let mut parts = json!([
+        what,
+        id,
+        values,
+        artifacts,
+        timeout_ms,
+        max_output,
+        idle_ms,
+        keep,
+        surroundings.cwd,
+        stdin
+    ]);
     parts.sort_all_objects();
     blake3::hash(parts.to_string().as_bytes()).into()
 }

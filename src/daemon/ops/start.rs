@@ -8,9 +8,9 @@ use super::Call;
 use crate::api::run::{Spawned, Surroundings};
 use crate::bytes::Bytes;
 use crate::config::Config;
-use crate::core::record::{Cause, Instance};
+use crate::core::record::Instance;
 use crate::core::run::event::{Launch, Origin, RecipeFiles, Setting};
-use crate::core::run::{Action, RunCommand};
+use crate::core::run::{Action, Nesting, RunCommand};
 use crate::core::{Answer, Command};
 use crate::daemon::keepers::Keeper;
 use crate::daemon::link::Link;
@@ -59,6 +59,25 @@ impl Intent {
         Ok(Self { origin, work: Work::Recipe(Box::new(recipe)) })
     }
 
+    /// The settings that follow from the recipe and its plan, as opposed to those that were asked for.
+    pub fn settings(&self, resolved: &Resolved) -> Vec<Setting> {
+        let mut settings: Vec<_> =
+            resolved.artifacts.iter().cloned().map(Setting::Artifact).collect();
+        settings.extend(resolved.secrets.iter().cloned().map(Setting::Secret));
+        settings.extend(resolved.sees_state_dir.then_some(Setting::SeesStateDir));
+        if let Work::Recipe(recipe) = &self.work {
+            settings.extend(recipe.is_singleton().then_some(Setting::Singleton));
+            settings
+                .extend(recipe.retires_after_children().then_some(Setting::RetiresAfterChildren));
+            settings.extend(
+                recipe
+                    .mailbox()
+                    .map(|declared| Setting::Mailbox(Value::Object(declared).to_string())),
+            );
+        }
+        settings
+    }
+
     pub fn resolve(
         &self,
         id: &str,
@@ -97,11 +116,8 @@ fn injected_values(id: &str, state_dir: &Path) -> Map<String, Value> {
     values.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }
 
-/// The settings that follow from the plan, as opposed to those that the caller asked for.
-pub fn settings_of(resolved: &Resolved) -> impl Iterator<Item = Setting> {
-    let artifacts = resolved.artifacts.iter().cloned().map(Setting::Artifact);
-    let secrets = resolved.secrets.iter().cloned().map(Setting::Secret);
-    artifacts.chain(secrets).chain(resolved.sees_state_dir.then_some(Setting::SeesStateDir))
+pub fn nesting(config: &Config) -> Nesting {
+    Nesting { depth: config.limits.run_depth, live: config.limits.runs_per_root }
 }
 
 pub fn encode_values(values: &Map<String, Value>, config: &Config) -> Result<String> {
@@ -148,7 +164,7 @@ impl Call {
     ) -> Result<Instance> {
         let assignment = self.assignment(instance, launch, surroundings);
         keeper.send(&[Order::Assign(assignment)]).await.context("reach the run's keeper")?;
-        let command = Command::Run(RunCommand { instance, cause: Cause::of(&self.caller), action });
+        let command = Command::Run(RunCommand { instance, cause: self.speaker.cause(), action });
         let answer = self.daemon.writer.ask(command).await;
         self.hand_over(keeper, &answer);
         Ok(if let Answer::Run(earlier) = answer? { earlier } else { instance })

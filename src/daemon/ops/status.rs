@@ -1,20 +1,23 @@
 //! Finding a run, following it, and saying how it stands.
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use tokio::sync::{oneshot, watch};
 
 use super::{Call, within};
 use crate::api::status::RunStatus;
-use crate::core::record::Instance;
+use crate::core::mail::rows as mail;
+use crate::core::record::{Cause, Instance, timestamp};
 use crate::core::run::event::Status;
-use crate::core::run::output::Output;
+use crate::core::run::output::{Channel, Output};
 use crate::core::run::{Header, Summary, rows};
 use crate::core::views::damaged;
 use crate::daemon::board::{Errand, LiveRun};
 use crate::daemon::{Daemon, blocking};
 use crate::error::{Code, Result};
 use crate::os;
+use crate::spool::Spool;
 
 /// A keeper that is busy syncing a large output does not hold up a reader for longer than this.
 const FLUSH_PATIENCE_MS: u64 = 500;
@@ -77,7 +80,11 @@ impl Followed {
 
 impl Call {
     pub async fn find(&self, name: &str) -> Result<Followed> {
-        let row = self.daemon.store.read().and_then(|store| rows::find(&store, &self.caller, name));
+        let row = self
+            .daemon
+            .store
+            .read()
+            .and_then(|store| rows::find(&store, &self.speaker.caller, name));
         match row {
             Ok(row) => self.daemon.follow(row).await,
             // A live run must stay within reach, above all to be killed.
@@ -90,7 +97,7 @@ impl Call {
         let name = name.strip_prefix("run:").unwrap_or(name);
         let is_it = |run: &Header| {
             (run.id == name || name.parse() == Ok(run.instance))
-                && self.caller.may_reach(&run.owner)
+                && self.speaker.caller.may_reach(&run.owner)
         };
         self.daemon.board.all().into_iter().find(|run| is_it(&run.now().header)).map(Followed::live)
     }
@@ -117,7 +124,7 @@ impl Daemon {
 
     /// A row says little of a live run, and the board can be a moment behind the store.
     async fn follow(&self, row: Summary) -> Result<Followed> {
-        drop(self.board.published.subscribe().wait_for(|&seq| seq >= row.last_seq).await);
+        drop(self.board.published.subscribe().wait_for(|&seq| seq >= row.last.seq).await);
         if row.ended.is_some() {
             return Ok(Followed::ended(row));
         }
@@ -125,7 +132,7 @@ impl Daemon {
             return Ok(Followed::live(run));
         }
         let later = rows::referenced(&self.store.read()?, row.header.instance)?;
-        if later.last_seq == row.last_seq {
+        if later.last.seq == row.last.seq {
             return Err(damaged(format!("run `{}` is listed as live, but is not", row.header.id)));
         }
         Box::pin(self.follow(later)).await
@@ -158,11 +165,44 @@ impl Daemon {
     }
 
     pub(super) fn read_status(&self, run: &Summary) -> Result<RunStatus> {
-        let tail = if run.ended.is_some() {
-            self.result_tail(&self.store.read()?, run)?
-        } else {
-            String::new()
-        };
-        Ok(RunStatus::of(run, &self.home, os::now(), tail))
+        let now = os::now();
+        if run.ended.is_some() {
+            return Ok(RunStatus::of(
+                run,
+                &self.home,
+                now,
+                self.result_tail(&self.store.read()?, run)?,
+            ));
+        }
+        let mut status = RunStatus::of(run, &self.home, now, String::new());
+        if let Some(wall_ms) =
+            self.last_word(run).filter(|&wall_ms| wall_ms > run.last_move.wall_ms)
+        {
+            (status.last_activity, status.idle_ms) =
+                (timestamp(wall_ms), Some(now.wall_ms.saturating_sub(wall_ms)));
+        }
+        Ok(status)
+    }
+
+    /// When a live run last wrote output or sent a message, neither of which is an event of its own.
+    fn last_word(&self, run: &Summary) -> Option<u64> {
+        let state_dir = self.home.state_dir(run.header.instance);
+        let spools = run
+            .active
+            .iter()
+            .flat_map(|&(.., attempt)| Channel::BOTH.map(|it| Spool::new(&state_dir, attempt, it)));
+        let written = spools
+            .filter_map(|spool| spool.parts().ok()?.pop()?.path.metadata().ok()?.modified().ok());
+        let written = written
+            .filter_map(|time| time.duration_since(UNIX_EPOCH).ok())
+            .map(|time| time.as_millis() as u64);
+        let sent = self
+            .store
+            .read()
+            .and_then(|store| mail::last_sent(&store, run.header.instance))
+            .ok()
+            .flatten();
+        let sent = sent.filter(|record| record.cause != Cause::Runtime);
+        written.chain(sent.map(|record| record.at.wall_ms)).max()
     }
 }

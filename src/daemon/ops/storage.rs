@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use super::{Call, Serve, detached, is_name_char};
+use super::{Call, Serve, detached};
 use crate::api::storage::{
     Archive, Archived, Compact, Compacted, Preserved, Prune, Pruned, PrunedRun,
 };
-use crate::core::record::{Cause, Instance};
+use crate::core::address::is_name_char;
+use crate::core::record::Instance;
 use crate::core::retention::{self, folder_name};
 use crate::core::run::retry::still_running;
 use crate::core::run::{Summary, rows};
@@ -22,7 +23,7 @@ impl Serve for Archive {
         detached(async move {
             let mut housekeeping = call.daemon.begin_housekeeping().await;
             let run = call.find(&self.run).await?.now();
-            housekeeping.archive(&run, Cause::of(&call.caller)).await?;
+            housekeeping.archive(&run, call.speaker.cause()).await?;
             let archive_dir = call.daemon.home.archive(&folder_name(&run));
             Ok(Archived {
                 run: run.header.id.clone(),
@@ -41,7 +42,9 @@ impl Serve for Prune {
         detached(async move {
             let mut housekeeping = call.daemon.begin_housekeeping().await;
             let doomed = match self.older_than_ms.filter(|_| self.runs.is_empty()) {
-                Some(age_ms) => housekeeping.older_than(call.caller.clone(), age_ms).await?.0,
+                Some(age_ms) => {
+                    housekeeping.older_than(call.speaker.caller.clone(), age_ms).await?.0
+                }
                 None => self.named(&call)?,
             };
             let (daemon, runs) = (call.daemon.clone(), doomed.clone());
@@ -49,7 +52,7 @@ impl Serve for Prune {
                 take_leave(&daemon.store, &daemon.home, &runs, self.preserve_artifacts)
             })
             .await?;
-            housekeeping.prune(&doomed, Cause::of(&call.caller)).await?;
+            housekeeping.prune(&doomed, call.speaker.cause()).await?;
             pruned.warnings = housekeeping.warnings;
             Ok(pruned)
         })
@@ -69,7 +72,7 @@ impl Prune {
             {
                 continue;
             }
-            let run = rows::find(&snapshot, &call.caller, name)?;
+            let run = rows::find(&snapshot, &call.speaker.caller, name)?;
             let (end, _) = run.ended.as_ref().ok_or_else(|| still_running(&run.header.id))?;
             if self
                 .older_than_ms

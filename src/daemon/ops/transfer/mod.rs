@@ -60,7 +60,7 @@ fn listed(name: impl AsRef<Path>, copied: Digests) -> impl Iterator<Item = Liste
 impl Call {
     /// Checks that the caller may move a whole home, and returns its user recipe root.
     fn prepare_transfer(&self, folder: &Folder) -> Result<PathBuf> {
-        if self.caller != Caller::Operator {
+        if self.speaker.caller != Caller::Operator {
             return Err(Error::new(
                 Code::SessionMismatch,
                 "a whole home is more than one session's",

@@ -1,25 +1,25 @@
 //! Events as users read them: redacted, with steps named and without the bytes of any output.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+mod narrator;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::status::{Reason, Status, Survivor, timestamp};
-use crate::core::record::{self, Caller, Cause, Instance, Record, Seq};
-use crate::core::retention::RetentionEvent;
+pub use self::narrator::Narrator;
+use super::session::Teardown;
+use super::status::{Reason, Status, Survivor};
+use super::talk::Preview;
+use crate::core::record::{Instance, Record, Seq};
 use crate::core::run::event::{Attempt, Carried, RunEvent, Stop, Verdict};
 use crate::core::run::output::Capture;
 use crate::core::run::{NamedStep, Run};
-use crate::error::Result;
 use crate::template::plan::Body as NodeBody;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReadEvents {
-    /// A run. Without it, all that the caller may see.
+    /// A run, or any other address. Without it, all that the caller may see.
     pub target: Option<String>,
     /// Only events after this one.
     #[serde(default)]
@@ -51,7 +51,7 @@ pub struct Event {
     pub body: Body,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_instance_id: Option<Instance>,
-    /// `runtime`, `operator` or `session:ID`.
+    /// `runtime`, `operator`, or the address of a session or an actor.
     pub by: String,
 }
 
@@ -118,6 +118,68 @@ pub enum Body {
     RunArchived { run: String, folder: String },
     #[serde(rename = "runs.pruned")]
     RunsPruned { runs: Vec<Tombstone> },
+    #[serde(rename = "run.adopted")]
+    RunAdopted { from: Option<String>, to: Option<String> },
+    #[serde(rename = "run.stalled")]
+    RunStalled { idle_ms: u64 },
+    #[serde(rename = "message.queued")]
+    MessageQueued { message: Preview },
+    /// On record, and for nobody to receive.
+    #[serde(rename = "message.noted")]
+    MessageNoted { message: Preview },
+    #[serde(rename = "message.claimed")]
+    MessagesClaimed { ids: Vec<String>, term_ms: u64 },
+    #[serde(rename = "message.returned")]
+    MessagesReturned { ids: Vec<String>, reason: String },
+    #[serde(rename = "message.handled")]
+    MessagesHandled { ids: Vec<String> },
+    #[serde(rename = "message.failed")]
+    MessagesFailed { ids: Vec<String>, error: String },
+    #[serde(rename = "room.posted")]
+    RoomPosted { message: Preview },
+    #[serde(rename = "room.joined")]
+    RoomJoined { address: String },
+    #[serde(rename = "session.seen")]
+    SessionSeen {},
+    #[serde(rename = "session.started")]
+    SessionStarted { purpose: Option<String>, cwd: Option<String> },
+    #[serde(rename = "session.idle")]
+    SessionIdle {},
+    #[serde(rename = "session.ending")]
+    SessionEnding { runs: usize },
+    #[serde(rename = "session.ended")]
+    SessionEnded(Teardown),
+    #[serde(rename = "session.adopted")]
+    SessionAdopted { from: String, runs: u64, messages: u64 },
+    #[serde(rename = "lease.granted")]
+    LeaseGranted {
+        #[serde(flatten)]
+        lease: LeaseFacts,
+        term_ms: u64,
+    },
+    #[serde(rename = "lease.renewed")]
+    LeaseRenewed {
+        #[serde(flatten)]
+        lease: LeaseFacts,
+        term_ms: u64,
+    },
+    #[serde(rename = "lease.ended")]
+    LeaseEnded {
+        #[serde(flatten)]
+        lease: LeaseFacts,
+        reason: String,
+        requeued: bool,
+    },
+    #[serde(rename = "task.enqueued")]
+    TaskEnqueued { task: String, resources: Vec<String> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LeaseFacts {
+    pub resources: Vec<String>,
+    pub owner: String,
+    pub token: Seq,
+    pub task: Option<String>,
 }
 
 /// All that is left of a pruned run.
@@ -142,75 +204,6 @@ pub struct Digest {
     pub dropped_bytes: u64,
     /// Of all that was written. Null when nothing was.
     pub blake3: Option<String>,
-}
-
-/// Turns records into events. It holds the plans that name the steps of the runs that it is in the
-/// middle of, so it must be given each stream's records in order, with none left out.
-#[derive(Default)]
-pub struct Narrator {
-    runs: HashMap<Instance, Run>,
-}
-
-impl Narrator {
-    /// `None` for what `viewer` may not see. `run_so_far` is asked for a run that is met midway.
-    pub fn tell(
-        &mut self,
-        record: &Record,
-        viewer: &Caller,
-        run_so_far: impl FnOnce(Instance) -> Result<Run>,
-    ) -> Result<Option<Event>> {
-        let Some((instance, event)) = record.of_run() else { return Ok(retention(record, viewer)) };
-        self.runs.extend(Run::starting(instance, record.mark(), event).map(|run| (instance, run)));
-        let run = match self.runs.entry(instance) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(run_so_far(instance)?),
-        };
-        let told = viewer.may_reach(&run.header.owner).then(|| {
-            Event::new(
-                record,
-                format!("run:{}", run.header.id),
-                Some(instance),
-                Body::of(event, record, run),
-            )
-        });
-        if matches!(event, RunEvent::Ended(_)) {
-            self.runs.remove(&instance);
-        }
-        Ok(told)
-    }
-}
-
-fn retention(record: &Record, viewer: &Caller) -> Option<Event> {
-    let record::Event::Retention(event) = &record.event else { return None };
-    let (instance, body) = match event {
-        RetentionEvent::Archived { run, folder } => {
-            let body = Body::RunArchived { run: run.id.clone(), folder: folder.clone() };
-            viewer.may_reach(&run.owner).then_some((Some(run.instance), body))?
-        }
-        RetentionEvent::Pruned(tombstones) => {
-            let visible = tombstones.iter().filter(|it| viewer.may_reach(&it.run.owner));
-            let runs: Vec<_> = visible
-                .map(|it| Tombstone {
-                    run: it.run.id.clone(),
-                    run_instance_id: it.run.instance,
-                    events: it.events,
-                })
-                .collect();
-            (!runs.is_empty()).then_some((None, Body::RunsPruned { runs }))?
-        }
-    };
-    Some(Event::new(record, "retention".into(), instance, body))
-}
-
-impl Event {
-    fn new(record: &Record, stream: String, run_instance_id: Option<Instance>, body: Body) -> Self {
-        let by = match &record.cause {
-            Cause::Runtime => "runtime".into(),
-            Cause::Caller(Caller::Operator) => "operator".into(),
-            Cause::Caller(Caller::Session(id)) => format!("session:{id}"),
-        };
-        Self { seq: record.seq, at: timestamp(record.at), stream, body, run_instance_id, by }
-    }
 }
 
 impl Body {
@@ -266,11 +259,16 @@ impl Body {
                 Self::StepReused { step: id, title, attempt: success.attempt }
             }
             RunEvent::Resumed { node, .. } => Self::NodeResumed { step: run.step_id(node) },
+            RunEvent::Adopted { ref from, ref to, .. } => Self::RunAdopted {
+                from: from.session().map(Into::into),
+                to: to.session().map(Into::into),
+            },
+            RunEvent::Stalled { idle_ms } => Self::RunStalled { idle_ms },
             RunEvent::Stopping(stopping) => Self::RunStopping {
                 reason: match stopping.why {
                     Stop::Finished => Reason::Exit,
                     Stop::TimedOut => Reason::Timeout,
-                    Stop::Killed => Reason::Killed,
+                    Stop::Killed | Stop::Retired => Reason::Killed,
                     Stop::KeeperLost => Reason::Lost,
                 },
                 grace_ms: stopping.grace_ms,

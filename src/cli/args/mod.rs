@@ -1,5 +1,7 @@
 //! The command line, and its help.
 
+pub mod talk;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -24,14 +26,8 @@ pub struct Cli {
     /// Print one JSON value, or JSON Lines for a stream
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
-    /// Act as this session, which sees only its own runs
-    #[arg(
-        long,
-        global = true,
-        env = crate::home::var::SESSION,
-        value_name = "ID",
-        help_heading = "Global options"
-    )]
+    /// Act as this session, which sees only its own runs [default: $ACTORCTL_SESSION]
+    #[arg(long, global = true, value_name = "ID", help_heading = "Global options")]
     pub session: Option<String>,
     #[command(subcommand)]
     pub command: Command,
@@ -83,6 +79,9 @@ Exits with the run's code, or 124 when the time runs out. Ctrl-C leaves the run 
         /// Every finished run, not just the last ten
         #[arg(long, short)]
         all: bool,
+        /// Only runs that were started in this directory, or below it
+        #[arg(long)]
+        here: bool,
     },
 
     /// Show a run's output: the end of stdout, then the end of stderr
@@ -103,18 +102,74 @@ Examples:
         grace: Option<Duration>,
     },
 
-    /// Show one view of a run
+    /// Send a message to a run, a branch, a room or a session
+    #[command(after_help = "\
+Examples:
+  actorctl message run:player player.next
+  actorctl message locker lock.claim '{\"owner\": \"me\"}' --wait 10s
+  actorctl message session:ada answer 'use v2' --reply-to m57
+  actorctl message --stdin < envelopes.jsonl")]
+    Message(talk::Message),
+
+    /// Print queued messages as JSON Lines, and acknowledge them. Exits with 124 if there is none
+    #[command(after_help = "\
+Examples:
+  actorctl receive --wait 1h --max 1
+  actorctl receive branch:swarm/tester --max 1 --claim 10m   then: actorctl ack ID")]
+    Receive(talk::Receive),
+
+    /// Settle claimed messages
+    #[command(
+        after_help = "Examples:\n  actorctl ack m57\n  actorctl ack m57 --fail 'no such file'"
+    )]
+    Ack {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+        /// Mark them as failed, for this reason
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        fail: Option<String>,
+    },
+
+    /// Have a resource to yourself for a time
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  actorctl lease hold staging-db -- ./migrate
+  actorctl lease acquire src/parser --owner ada --ttl 5m --wait 1m
+  actorctl lease release src/parser --owner ada"
+    )]
+    Lease(talk::Lease),
+
+    /// Start, end, adopt or list sessions
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  actorctl session start ada --purpose 'port the parser'
+  actorctl session ls
+  actorctl session end ada"
+    )]
+    Session(talk::Session),
+
+    /// The programs behind packaged recipes
+    #[command(subcommand, hide = true)]
+    Builtin(talk::Builtin),
+
+    /// Show one view of a run, a branch, a room or a session
     #[command(after_help = "\
 Examples:
   actorctl inspect build
   actorctl inspect build steps
-  actorctl inspect run:build artifacts --json")]
+  actorctl inspect run:build artifacts --json
+  actorctl inspect room:swarm messages --lines 10
+  actorctl inspect session:all")]
     Inspect {
-        /// A run's id, or its instance id
+        /// A run's id or instance id, or any other address
         target: String,
         #[arg(default_value = "status")]
         view: View,
-        /// How many lines, files or events [default: 40]
+        /// How many lines, files, messages or events [default: 40]
         #[arg(long, short = 'n', value_name = "N")]
         lines: Option<usize>,
     },
@@ -122,7 +177,7 @@ Examples:
     /// Print the log as JSON Lines
     #[command(after_help = "Examples:\n  actorctl events build\n  actorctl events --since 1200 -f")]
     Events {
-        /// One run, instead of all
+        /// One run, room or mailbox, instead of all
         target: Option<String>,
         /// Only events after this sequence number
         #[arg(long, value_name = "SEQ", default_value_t = 0)]
@@ -140,7 +195,7 @@ Examples:
   actorctl replay build              its timeline
   actorctl replay build --until 57   and its state at that event")]
     Replay {
-        /// One run, instead of the whole log
+        /// One run, room or mailbox, instead of the whole log
         target: Option<String>,
         /// Stop after this event
         #[arg(long, value_name = "SEQ")]
@@ -242,6 +297,9 @@ pub struct Launch {
     /// How much to keep of each stream of each step, as in 5000, 10MB or 1GiB [default: 1GiB]
     #[arg(long, value_name = "BYTES", value_parser = size)]
     pub max_output: Option<u64>,
+    /// Report the run as stalled, once, when it has been silent for this long
+    #[arg(long, alias = "idle-limit", value_name = "DUR", value_parser = duration)]
+    pub idle: Option<Duration>,
     /// Let the run outlive its session
     #[arg(long)]
     pub keep: bool,
@@ -311,7 +369,7 @@ pub struct Logs {
     pub attempt: Option<u32>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum View {
     Status,
     Steps,
@@ -319,6 +377,13 @@ pub enum View {
     Artifacts,
     Files,
     Events,
+    Messages,
+    Previews,
+    Mailbox,
+    Communication,
+    Roster,
+    Contacts,
+    Runs,
 }
 
 #[derive(Subcommand)]

@@ -1,0 +1,216 @@
+//! From records to events.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use super::{Body, Event, Tombstone};
+use crate::api::message::Message;
+use crate::api::talk::Preview;
+use crate::core::address::Address;
+use crate::core::lease::event::{Lease, LeaseEvent};
+use crate::core::mail::event::{Letter, MailEvent, Mailbox, Waiting, message_id};
+use crate::core::record::{self, Caller, Cause, Instance, Record, Stream, timestamp};
+use crate::core::retention::RetentionEvent;
+use crate::core::room::RoomEvent;
+use crate::core::run::event::RunEvent;
+use crate::core::run::{Run, rows};
+use crate::core::session::SessionEvent;
+use crate::core::views::Cold;
+use crate::error::Result;
+use crate::redact::Redactor;
+
+/// It holds the plans that name the steps of the runs that it is in the middle of, so it must be
+/// given each stream's records in order, with none left out.
+#[derive(Default)]
+pub struct Narrator {
+    runs: HashMap<Instance, Run>,
+}
+
+impl Narrator {
+    /// `None` for what `viewer` may not see. `run_so_far` is asked for a run that is met midway.
+    pub fn tell(
+        &mut self,
+        record: &Record,
+        (viewer, cold): (&Caller, &dyn Cold),
+        run_so_far: impl FnOnce(Instance) -> Result<Run>,
+    ) -> Result<Option<Event>> {
+        let is_visible = *viewer == Caller::Operator
+            || record.stream.owner(cold)?.is_none_or(|owner| owner == *viewer);
+        if let Some((instance, event)) = record.of_run() {
+            let (id, body) = self.of_run(record, instance, event, run_so_far)?;
+            return Ok(is_visible.then(|| event_of(record, Address::Run(id).to_string(), body)));
+        }
+        let body = match &record.event {
+            record::Event::Retention(event) => retention(event, viewer),
+            record::Event::Mail(event) => Some(mail(record, event)),
+            record::Event::Room(RoomEvent::Posted { letter, .. }) => {
+                Some(Body::RoomPosted { message: preview(record, letter) })
+            }
+            record::Event::Room(RoomEvent::Joined(member)) => {
+                Some(Body::RoomJoined { address: member.address.clone() })
+            }
+            record::Event::Session(event) => Some(session(event)),
+            record::Event::Lease(event) => Some(lease(event)),
+            record::Event::Run(_) => None,
+        };
+        body.filter(|_| is_visible)
+            .map(|body| Ok(event_of(record, name_of(&record.stream, cold)?, body)))
+            .transpose()
+    }
+
+    fn of_run(
+        &mut self,
+        record: &Record,
+        instance: Instance,
+        event: &RunEvent,
+        run_so_far: impl FnOnce(Instance) -> Result<Run>,
+    ) -> Result<(String, Body)> {
+        self.runs.extend(Run::starting(instance, record.mark(), event).map(|run| (instance, run)));
+        let run = match self.runs.entry(instance) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(run_so_far(instance)?),
+        };
+        let told = (run.header.id.clone(), Body::of(event, record, run));
+        if matches!(event, RunEvent::Ended(_) | RunEvent::Adopted { ended: Some(_), .. }) {
+            self.runs.remove(&instance);
+        }
+        Ok(told)
+    }
+}
+
+fn event_of(record: &Record, stream: String, body: Body) -> Event {
+    let by = match &record.cause {
+        Cause::Runtime => "runtime".into(),
+        Cause::Caller(caller) => name_of_caller(caller),
+        Cause::Actor(address) => address.clone(),
+    };
+    Event {
+        seq: record.seq,
+        at: timestamp(record.at.wall_ms),
+        stream,
+        body,
+        run_instance_id: record.stream.run(),
+        by,
+    }
+}
+
+fn name_of_caller(caller: &Caller) -> String {
+    caller.session().map_or("operator".into(), |id| Address::Session(id.into()).to_string())
+}
+
+fn name_of(stream: &Stream, cold: &dyn Cold) -> Result<String> {
+    let run = stream.run().map(|run| rows::referenced(cold, run)).transpose()?;
+    let id = run.as_ref().map_or("", |run| &run.header.id);
+    Ok(match stream {
+        Stream::Run(_) => format!("run:{id}"),
+        Stream::Room(_) => format!("room:{id}"),
+        Stream::Mailbox(Mailbox::Run(_)) => format!("mailbox:run:{id}"),
+        Stream::Mailbox(Mailbox::Outbox(_)) => format!("outbox:run:{id}"),
+        Stream::Mailbox(Mailbox::Branch(_, branch)) => format!("mailbox:branch:{id}/{branch}"),
+        Stream::Mailbox(Mailbox::Owner(owner)) => format!("mailbox:{}", name_of_caller(owner)),
+        Stream::Session(id) => format!("session:{id}"),
+        Stream::Locker(Some(_)) => format!("locker:{id}"),
+        Stream::Locker(None) => "leases".into(),
+        Stream::Retention => "retention".into(),
+    })
+}
+
+fn preview(record: &Record, letter: &Letter) -> Preview {
+    Preview::of(Message::of(record.mark(), letter).redacted())
+}
+
+fn mail(record: &Record, event: &MailEvent) -> Body {
+    let ids =
+        |messages: &[Waiting]| messages.iter().map(|message| message_id(message.seq)).collect();
+    match event {
+        MailEvent::Queued(letter) => Body::MessageQueued { message: preview(record, letter) },
+        MailEvent::Noted(letter) => Body::MessageNoted { message: preview(record, letter) },
+        MailEvent::Claimed { messages, claim } => {
+            Body::MessagesClaimed { ids: ids(messages), term_ms: claim.term_ms }
+        }
+        MailEvent::Returned { messages, why } => {
+            Body::MessagesReturned { ids: ids(messages), reason: snake_case(why) }
+        }
+        MailEvent::Settled { messages, failure } => {
+            let ids = messages.iter().copied().map(message_id).collect();
+            match failure {
+                Some(error) => {
+                    Body::MessagesFailed { ids, error: Redactor::default().text(error).into() }
+                }
+                None => Body::MessagesHandled { ids },
+            }
+        }
+    }
+}
+
+fn session(event: &SessionEvent) -> Body {
+    match event {
+        SessionEvent::Seen(_) => Body::SessionSeen {},
+        SessionEvent::Started(profile) => Body::SessionStarted {
+            purpose: profile
+                .purpose
+                .as_deref()
+                .map(|purpose| Redactor::default().text(purpose).into()),
+            cwd: profile.cwd.as_ref().map(|cwd| cwd.lossy().into()),
+        },
+        SessionEvent::Idle => Body::SessionIdle {},
+        SessionEvent::Ending { doomed, .. } => Body::SessionEnding { runs: doomed.len() },
+        SessionEvent::Ended(teardown) => Body::SessionEnded(teardown.into()),
+        SessionEvent::Adopted { from, runs, messages } => {
+            Body::SessionAdopted { from: from.clone(), runs: *runs, messages: *messages }
+        }
+    }
+}
+
+fn lease(event: &LeaseEvent) -> Body {
+    let of = |lease: &Lease| super::LeaseFacts {
+        resources: lease.resources.clone(),
+        owner: lease.holder.owner.clone(),
+        token: lease.token,
+        task: lease.task.as_ref().map(|task| task.id.clone()),
+    };
+    match event {
+        LeaseEvent::Granted(lease) => {
+            Body::LeaseGranted { lease: of(lease), term_ms: lease.term_ms }
+        }
+        LeaseEvent::Renewed(lease) => {
+            Body::LeaseRenewed { lease: of(lease), term_ms: lease.term_ms }
+        }
+        LeaseEvent::Ended { lease, why, requeued } => Body::LeaseEnded {
+            lease: of(lease),
+            reason: snake_case(why),
+            requeued: requeued.is_some(),
+        },
+        LeaseEvent::Enqueued(task) => {
+            Body::TaskEnqueued { task: task.id.clone(), resources: task.resources.clone() }
+        }
+    }
+}
+
+fn retention(event: &RetentionEvent, viewer: &Caller) -> Option<Body> {
+    match event {
+        RetentionEvent::Archived { run, folder } => viewer
+            .may_reach(&run.owner)
+            .then(|| Body::RunArchived { run: run.id.clone(), folder: folder.clone() }),
+        RetentionEvent::Pruned(tombstones) => {
+            let visible = tombstones.iter().filter(|it| viewer.may_reach(&it.run.owner));
+            let runs: Vec<_> = visible
+                .map(|it| Tombstone {
+                    run: it.run.id.clone(),
+                    run_instance_id: it.run.instance,
+                    events: it.events,
+                })
+                .collect();
+            (!runs.is_empty()).then_some(Body::RunsPruned { runs })
+        }
+    }
+}
+
+/// The name of a stored variant, which is frozen, as the wire spells names.
+fn snake_case(variant: &impl std::fmt::Debug) -> String {
+    let name = format!("{variant:?}");
+    let letters = name
+        .char_indices()
+        .flat_map(|(at, c)| (at > 0 && c.is_uppercase()).then_some('_').into_iter().chain([c]));
+    letters.collect::<String>().to_lowercase()
+}

@@ -1,0 +1,135 @@
+//! Operations on sessions. A session acts on itself, and the operator on any.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::run::Listed;
+use crate::bytes::Bytes;
+use crate::core::session;
+
+/// Finishes an end that a crash cut short, and reports what has happened meanwhile.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StartSession {
+    pub id: String,
+    pub cwd: Bytes,
+    /// What it is working on, for other sessions to read. By default, what it last said.
+    pub purpose: Option<String>,
+    /// While this process lives, nobody may adopt the session's runs.
+    pub host_pid: Option<u32>,
+}
+
+/// Says that the session's agent is between turns.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct IdleSession {
+    pub id: String,
+}
+
+/// Kills the session's live runs, except those spawned with `keep`, and replies when they are gone.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EndSession {
+    pub id: String,
+}
+
+/// Gives the calling session the runs and unread messages of one that worked in the same directory.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AdoptSession {
+    pub from: String,
+    pub cwd: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetSession {
+    /// By default, the caller.
+    pub id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SessionView {
+    /// Null for the operator.
+    pub session: Option<String>,
+    pub profile: Option<Peer>,
+    /// Its live runs, then its last few finished ones.
+    pub runs: Vec<Listed>,
+    pub unread: u64,
+    /// Runs whose notices it has not read yet.
+    pub ended_meanwhile: Vec<Listed>,
+    /// Of its last end, until it starts again.
+    pub teardown: Option<Teardown>,
+    /// Other sessions that worked in its directory, have left something, and are not known to be alive.
+    pub adoptable: Vec<Adoptable>,
+    pub other_sessions: Vec<Peer>,
+    /// How many live runs are not its own.
+    pub other_runs: usize,
+}
+
+/// What any session may know of another.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Peer {
+    pub session: String,
+    pub status: SessionState,
+    pub purpose: Option<String>,
+    pub cwd: Option<String>,
+    /// When it came to that status.
+    pub since: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionState {
+    Active,
+    Idle,
+    Ending,
+    Ended,
+    /// Its host has gone without ending it.
+    Vanished,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Adoptable {
+    pub session: String,
+    pub live_runs: usize,
+    pub unread: u64,
+    /// Named only once the session is known to be gone.
+    pub runs: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Teardown {
+    pub attempted: u64,
+    pub killed: u64,
+    /// Runs that were kept, or that ended by themselves first.
+    pub skipped: u64,
+    /// Runs that have left a process that could not be ended.
+    pub failed: u64,
+    /// The first 200.
+    pub runs: Vec<TornDown>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TornDown {
+    pub run: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListSessions {}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Sessions {
+    /// Those that have not ended, latest first.
+    pub sessions: Vec<Peer>,
+}
+
+impl From<&session::Teardown> for Teardown {
+    fn from(teardown: &session::Teardown) -> Self {
+        let session::Teardown { killed, skipped, failed, runs } = teardown.clone();
+        let runs = runs.into_iter().map(|(run, reason)| TornDown { run, reason }).collect();
+        Self { attempted: killed + failed, killed, skipped, failed, runs }
+    }
+}

@@ -1,0 +1,99 @@
+//! `control.fifo`: a run's messages, written to the pipe that its script has made.
+//!
+//! A pipe forgets what is in it when its last user closes it, and `read line < fifo` closes it after
+//! one line. So messages go one at a time, and each is handled only once it has left the pipe.
+
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+
+use super::folders::Changes;
+use crate::api::message::Message;
+use crate::api::rpc;
+use crate::core::Command;
+use crate::core::mail::event::Mailbox;
+use crate::core::mail::{MailCommand, rows};
+use crate::core::record::{Cause, Instance};
+use crate::daemon::writer::HEAL_EVERY;
+use crate::daemon::{Daemon, blocking};
+use crate::error::Result;
+use crate::os;
+
+pub const FILE: &str = "control.fifo";
+
+/// Nothing tells a writer that a reader has come, or has read. So while a message is waiting for
+/// one, we look again, less and less often.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn feed(daemon: Arc<Daemon>, run: Instance, mut changes: Changes) {
+    let (path, mailbox) = (daemon.home.state_dir(run).join(FILE), Mailbox::Run(run));
+    let mut arrivals = daemon.board.listen(rows::queue(&mailbox));
+    let mut pause = Pause::default();
+    loop {
+        if !path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+            changes.next().await;
+            continue;
+        }
+        let reader = daemon.clone();
+        match blocking(move || oldest(&reader, run)).await {
+            Ok(None) => arrivals.next().await,
+            Ok(Some(message)) if deliver(&path, &line(&message)).await.is_ok() => {
+                let (mailbox, messages) = (mailbox.clone(), vec![message.seq]);
+                let handled = Command::Mail(MailCommand::Settle {
+                    cause: Cause::Runtime,
+                    mailbox,
+                    messages,
+                    failure: None,
+                });
+                while daemon.writer.ask(handled.clone()).await.is_err() {
+                    tokio::time::sleep(HEAL_EVERY).await;
+                }
+                pause = Pause::default();
+            }
+            _ => pause.take().await,
+        }
+    }
+}
+
+fn oldest(daemon: &Daemon, run: Instance) -> Result<Option<Message>> {
+    let snapshot = daemon.store.read()?;
+    let Some(oldest) = rows::queued(&snapshot, &Mailbox::Run(run), 1)?.pop() else {
+        return Ok(None);
+    };
+    daemon.message(&snapshot, &snapshot.record(oldest.seq)?)
+}
+
+fn line(message: &Message) -> Vec<u8> {
+    if message.r#type != "run.message" {
+        return rpc::line(message);
+    }
+    let text = message.body_text();
+    format!("{}\n", text.strip_suffix('\n').unwrap_or(&text)).into()
+}
+
+/// Fails at once if the pipe has no reader.
+async fn deliver(path: &Path, line: &[u8]) -> io::Result<()> {
+    let mut pipe = pipe::OpenOptions::new().open_sender(path)?;
+    pipe.write_all(line).await?;
+    let mut pause = Pause::default();
+    while os::unread_bytes(&pipe)? > 0 {
+        pause.take().await;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Pause(Duration);
+
+impl Pause {
+    async fn take(&mut self) {
+        self.0 = (self.0 * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        tokio::time::sleep(self.0).await;
+    }
+}

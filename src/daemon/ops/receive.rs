@@ -1,0 +1,193 @@
+//! Claiming messages, waiting for a reply, and settling them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Call, Serve, within};
+use crate::api::fresh_id;
+use crate::api::message::{
+    Ack, Acked, AwaitReply, MOST_MESSAGES, Message, Messages, Receive, json,
+};
+use crate::api::status::RunStatus;
+use crate::core::mail::event::{Claim, Mailbox, Return, message_id, parse_message_id};
+use crate::core::mail::{MailCommand, mailbox_of, rows};
+use crate::core::record::{Instance, Record, Seq, Stream};
+use crate::core::run::{Summary, rows as runs};
+use crate::core::views::Cold;
+use crate::core::{Answer, Command};
+use crate::daemon::{Daemon, blocking};
+use crate::error::{Code, Error, Result};
+use crate::redact::shorten;
+use crate::store::Snapshot;
+
+const LONGEST_FAILURE: usize = 4096;
+
+/// Longer than this, a wait is as good as endless.
+const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+pub fn deadline(wait_ms: u64) -> Instant {
+    Instant::now() + Duration::from_millis(wait_ms).min(LONGEST_WAIT)
+}
+
+impl Serve for Receive {
+    async fn serve(self, call: Call) -> Result<Messages> {
+        if self.max == 0 || self.claim_ms == 0 {
+            return Err(Error::new(
+                Code::InvalidRequest,
+                "a claim needs at least one message and one millisecond",
+            ));
+        }
+        let mailbox = match &self.address {
+            Some(address) => call.speaker.open(&call.daemon.store.read()?, &address.parse()?)?,
+            None => call.speaker.mailbox(),
+        };
+        let claim = Claim {
+            request: self.request.unwrap_or_else(fresh_id),
+            by: call.speaker.address().to_string(),
+            run: call.speaker.run(),
+            term_ms: self.claim_ms,
+        };
+        let (deadline, mut arrivals) =
+            (deadline(self.wait_ms), call.daemon.board.listen(rows::queue(&mailbox)));
+        let claim = MailCommand::Claim {
+            cause: call.speaker.cause(),
+            mailbox,
+            most: self.max.min(MOST_MESSAGES),
+            claim,
+        };
+        loop {
+            match call.daemon.writer.ask(Command::Mail(claim.clone())).await? {
+                Answer::Claimed(claimed) if !claimed.is_empty() => {
+                    return call.read_messages(claimed).await;
+                }
+                _ if self.wait_ms == 0
+                    || tokio::time::timeout_at(deadline, arrivals.next()).await.is_err() =>
+                {
+                    return Ok(Messages { messages: Vec::new() });
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Serve for AwaitReply {
+    async fn serve(self, call: Call) -> Result<Messages> {
+        let asked = parse_message_id(&self.id).ok_or_else(|| rows::unknown(&self.id))?;
+        let reply_box = rows::letter(&call.daemon.store.read()?, asked)?.1.reply_box.clone();
+        call.check_may_read(&call.daemon.store.read()?, reply_box, asked)?;
+        let mut replies = call.daemon.board.listen(rows::replies(asked));
+        let first = async {
+            loop {
+                let found = (&call.daemon.store.read()? as &dyn Cold)
+                    .first::<Seq>(&rows::replies(asked), 1)?;
+                if !found.is_empty() {
+                    return Ok::<_, Error>(found);
+                }
+                replies.next().await;
+            }
+        };
+        call.read_messages(within(self.timeout_ms, first).await.transpose()?.unwrap_or_default())
+            .await
+    }
+}
+
+impl Serve for Ack {
+    async fn serve(self, call: Call) -> Result<Acked> {
+        let by_mailbox = call.find_messages(&self)?;
+        let ids = by_mailbox.values().flatten().copied().map(message_id).collect();
+        let failure = self.fail.map(|why| shorten(&why, LONGEST_FAILURE));
+        let commands = by_mailbox.into_iter().map(|(mailbox, messages)| {
+            let cause = call.speaker.cause();
+            Command::Mail(if self.give_back {
+                MailCommand::Return { cause, mailbox, messages, why: Return::GivenBack }
+            } else {
+                MailCommand::Settle { cause, mailbox, messages, failure: failure.clone() }
+            })
+        });
+        call.daemon
+            .writer
+            .ask_all(commands.collect())
+            .await
+            .into_iter()
+            .try_for_each(|answer| answer.map(drop))?;
+        Ok(Acked { ids })
+    }
+}
+
+impl Call {
+    fn find_messages(&self, ack: &Ack) -> Result<BTreeMap<Mailbox, Vec<Seq>>> {
+        let snapshot = self.daemon.store.read()?;
+        let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for id in &ack.ids {
+            let seq = parse_message_id(id).ok_or_else(|| rows::unknown(id))?;
+            found.entry(mailbox_of(&snapshot, seq)?).or_default().push(seq);
+        }
+        found.iter().try_for_each(|(mailbox, messages)| {
+            self.check_may_read(&snapshot, mailbox.clone(), messages[0])
+        })?;
+        let own = self.speaker.mailbox();
+        let own = own.run().map_or(own, Mailbox::Run);
+        for &(run, end) in &ack.ends {
+            found.entry(own.clone()).or_default().extend(rows::notice(&snapshot, &own, run, end)?);
+        }
+        Ok(found)
+    }
+
+    fn check_may_read(&self, cold: &dyn Cold, mailbox: Mailbox, message: Seq) -> Result<()> {
+        let refusal = || {
+            Error::new(
+                Code::SessionMismatch,
+                format!("{} is not this session's", message_id(message)),
+            )
+        };
+        self.speaker.may_read(cold, &Stream::Mailbox(mailbox))?.then_some(()).ok_or_else(refusal)
+    }
+
+    async fn read_messages(&self, messages: Vec<Seq>) -> Result<Messages> {
+        let daemon = self.daemon.clone();
+        blocking(move || {
+            let snapshot = daemon.store.read()?;
+            // One may have been pruned with its run in the meantime.
+            let records = messages.into_iter().filter_map(|seq| snapshot.event(seq).transpose());
+            let messages = records.filter_map(|record| {
+                record.and_then(|record| daemon.message(&snapshot, &record)).transpose()
+            });
+            Ok(Messages { messages: messages.collect::<Result<_>>()? })
+        })
+        .await
+    }
+}
+
+impl Daemon {
+    /// The message in a record, if it has one. A notice gets its run's status as its body.
+    pub(in crate::daemon) fn message(
+        &self,
+        snapshot: &Snapshot,
+        record: &Record,
+    ) -> Result<Option<Message>> {
+        let Some(letter) = rows::letter_in(record) else { return Ok(None) };
+        let mut message = Message::of(record.mark(), letter);
+        if let Some(run) =
+            letter.notice().map(|(run, end)| run_at_end(snapshot, run, end)).transpose()?.flatten()
+        {
+            let status =
+                RunStatus::of(&run, &self.home, record.at, self.result_tail(snapshot, &run)?);
+            (message.summary, message.body) =
+                (Some(crate::api::text::headline(&status)), Some(json(&status)));
+        }
+        Ok(Some(message))
+    }
+}
+
+/// The run as it was at that end, although it may have been retried since.
+pub fn run_at_end(snapshot: &Snapshot, run: Instance, end: Seq) -> Result<Option<Summary>> {
+    match runs::get(snapshot, run)? {
+        Some(now) if now.last.seq != end => Ok(snapshot
+            .run_at(run, end)?
+            .map(|then| Summary { archive: now.archive, ..then.summary() })),
+        now => Ok(now),
+    }
+}

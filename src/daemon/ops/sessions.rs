@@ -1,0 +1,278 @@
+//! Starting, ending, adopting and listing sessions.
+
+use std::cmp::Reverse;
+
+use super::receive::run_at_end;
+use super::runs::list;
+use super::{Call, Serve, detached};
+use crate::api::run::Listed;
+use crate::api::session::{
+    AdoptSession, Adoptable, EndSession, GetSession, IdleSession, ListSessions, Peer, SessionState,
+    SessionView, Sessions, StartSession, Teardown,
+};
+use crate::core::Command;
+use crate::core::address::{Address, check_name};
+use crate::core::mail::event::Mailbox;
+use crate::core::mail::route::not_ours;
+use crate::core::mail::rows as mail;
+use crate::core::record::{Caller, timestamp};
+use crate::core::run::event::Status;
+use crate::core::run::{Summary, rows};
+use crate::core::session::{self, Change, Profile, Session, SessionCommand, SessionEvent};
+use crate::daemon::blocking;
+use crate::error::{Code, Error, Result};
+use crate::os::{self, process};
+use crate::redact::{Redactor, shorten};
+use crate::store::Snapshot;
+
+const PURPOSE_CHARS: usize = 500;
+const NAMED_IN_TEARDOWN: usize = 200;
+
+/// How many of the oldest unread messages are searched for notices.
+const NOTICES_SHOWN: usize = 100;
+
+impl Serve for StartSession {
+    async fn serve(self, call: Call) -> Result<SessionView> {
+        call.check_own(&self.id)?;
+        let host = self.host_pid.map(|pid| {
+            let gone = || {
+                Error::new(
+                    Code::InvalidRequest,
+                    format!("there is no process {pid} to be the session's host"),
+                )
+            };
+            process::Process::read(pid).map(|host| host.id).ok_or_else(gone)
+        });
+        let purpose = self.purpose.map(|purpose| shorten(&purpose, PURPOSE_CHARS));
+        let profile = Profile { purpose, cwd: Some(self.cwd), host: host.transpose()? };
+        call.finish_end(&self.id).await?;
+        call.change(&self.id, Change::Start(profile)).await?;
+        GetSession { id: Some(self.id) }.serve(call).await
+    }
+}
+
+impl Serve for IdleSession {
+    async fn serve(self, call: Call) -> Result<SessionView> {
+        call.check_own(&self.id)?;
+        call.change(&self.id, Change::Idle).await?;
+        GetSession { id: Some(self.id) }.serve(call).await
+    }
+}
+
+impl Serve for EndSession {
+    async fn serve(self, call: Call) -> Result<Teardown> {
+        call.check_own(&self.id)?;
+        detached(async move {
+            call.change(&self.id, Change::BeginEnd).await?;
+            Ok((&call.finish_end(&self.id).await?).into())
+        })
+        .await
+    }
+}
+
+impl Serve for AdoptSession {
+    async fn serve(self, call: Call) -> Result<SessionView> {
+        let refuse = |message: String, hint: &str| {
+            Err(Error::new(Code::SessionMismatch, message).hint(hint))
+        };
+        let Some(heir) =
+            call.speaker.caller.session().filter(|&heir| heir != self.from).map(str::to_owned)
+        else {
+            return refuse(
+                "only another session can adopt a session's runs".into(),
+                "say which: --session ID",
+            );
+        };
+        let from = &self.from;
+        let found = session::get(&call.daemon.store.read()?, from)?;
+        match found {
+            Some(old) if old.profile.cwd.as_ref() != Some(&self.cwd) => {
+                return refuse(
+                    format!("session `{from}` worked in another directory"),
+                    "see where: actorctl session ls",
+                );
+            }
+            Some(old) if has_live_host(&old) => {
+                return refuse(
+                    format!("the host of session `{from}` is alive"),
+                    "send it a message instead",
+                );
+            }
+            Some(_) => {}
+            None => {
+                return refuse(
+                    format!("there is no session `{}`", shorten(from, 200)),
+                    "list them: actorctl session ls",
+                );
+            }
+        }
+        let no_retry_meanwhile = call.daemon.begin_housekeeping().await;
+        call.change(&heir, Change::Touch { cwd: Some(self.cwd) }).await?;
+        call.change(&heir, Change::Adopt { from: self.from }).await?;
+        drop(no_retry_meanwhile);
+        GetSession { id: None }.serve(call).await
+    }
+}
+
+impl Serve for GetSession {
+    async fn serve(self, call: Call) -> Result<SessionView> {
+        self.id.iter().try_for_each(|id| call.check_own(id))?;
+        let subject = self.id.map_or(call.speaker.caller.clone(), Caller::Session);
+        blocking(move || view(&call, &subject)).await
+    }
+}
+
+impl Serve for ListSessions {
+    async fn serve(self, call: Call) -> Result<Sessions> {
+        blocking(move || {
+            Ok(Sessions { sessions: present(&session::all(&call.daemon.store.read()?)?) })
+        })
+        .await
+    }
+}
+
+impl Call {
+    fn check_own(&self, id: &str) -> Result<()> {
+        let is_own = self.speaker.caller.may_reach(&Caller::Session(check_name("session id", id)?));
+        is_own.then_some(()).ok_or_else(|| not_ours(&Address::Session(id.into())))
+    }
+
+    async fn change(&self, id: &str, change: Change) -> Result<()> {
+        let command = SessionCommand { id: id.into(), cause: self.speaker.cause(), change };
+        self.daemon.writer.ask(Command::Session(command)).await.map(drop)
+    }
+
+    /// If the session is ending, waits for its runs to be gone, and records how that went.
+    async fn finish_end(&self, id: &str) -> Result<session::Teardown> {
+        let phase = session::get(&self.daemon.store.read()?, id)?.map(|session| session.phase.1);
+        let (doomed, kept) = match phase {
+            Some(SessionEvent::Ending { doomed, kept }) => (doomed, kept),
+            Some(SessionEvent::Ended(teardown)) => return Ok(teardown),
+            _ => return Ok(session::Teardown::default()),
+        };
+        let mut teardown = session::Teardown::default();
+        for (instance, is_kept) in doomed
+            .into_iter()
+            .map(|run| (run, false))
+            .chain(kept.into_iter().map(|run| (run, true)))
+        {
+            if rows::get(&self.daemon.store.read()?, instance)?.is_some() {
+                let mut run = self.daemon.follow_instance(instance).await?;
+                // One that is live and not stopping has been retried since it was killed.
+                enter(&mut teardown, &run.until(|run| is_kept || !run.stopping).await, is_kept);
+            }
+        }
+        self.change(id, Change::FinishEnd(teardown.clone())).await?;
+        Ok(teardown)
+    }
+}
+
+fn enter(teardown: &mut session::Teardown, run: &Summary, is_kept: bool) {
+    let survivors = run.ending().map_or(&[][..], |ending| &ending.survivors);
+    let (count, reason) = match survivors.first() {
+        _ if is_kept => (&mut teardown.skipped, "kept".into()),
+        Some(survivor) => (
+            &mut teardown.failed,
+            format!("left {} (pid {}) running", shorten(&survivor.name, 60), survivor.pid),
+        ),
+        None if run.status() == Status::Killed => (&mut teardown.killed, "killed".into()),
+        None => (&mut teardown.skipped, "ended by itself".into()),
+    };
+    *count += 1;
+    if teardown.runs.len() < NAMED_IN_TEARDOWN {
+        teardown.runs.push((run.header.id.clone(), reason));
+    }
+}
+
+fn view(call: &Call, subject: &Caller) -> Result<SessionView> {
+    let snapshot = call.daemon.store.read()?;
+    let (own, others): (Vec<_>, Vec<_>) =
+        session::all(&snapshot)?.into_iter().partition(|it| Some(&*it.id) == subject.session());
+    let own = own.first();
+    let live: Vec<_> = call.daemon.board.all().into_iter().map(|run| run.now().header).collect();
+    let mut adoptable = Vec::new();
+    let cwd = own.and_then(|own| own.profile.cwd.as_ref());
+    for other in others
+        .iter()
+        .filter(|it| cwd.is_some() && it.profile.cwd.as_ref() == cwd && !has_live_host(it))
+    {
+        let owner = Caller::Session(other.id.clone());
+        let runs: Vec<_> =
+            live.iter().filter(|run| run.owner == owner).map(|run| run.id.clone()).collect();
+        let (live_runs, unread) = (runs.len(), mail::unsettled(&snapshot, &Mailbox::Owner(owner))?);
+        let is_gone = matches!(state_of(other), SessionState::Ended | SessionState::Vanished);
+        let found = Adoptable {
+            session: other.id.clone(),
+            live_runs,
+            unread,
+            runs: if is_gone { runs } else { Vec::new() },
+        };
+        adoptable.extend((live_runs > 0 || unread > 0).then_some(found));
+    }
+    let mailbox = Mailbox::Owner(subject.clone());
+    Ok(SessionView {
+        session: subject.session().map(str::to_owned),
+        profile: own.map(peer),
+        runs: list(&call.daemon, &snapshot, subject, false, None)?.runs,
+        unread: mail::unsettled(&snapshot, &mailbox)?,
+        ended_meanwhile: unread_ends(&snapshot, &mailbox)?,
+        teardown: own.and_then(|own| {
+            if let SessionEvent::Ended(teardown) = &own.phase.1 {
+                Some(teardown.into())
+            } else {
+                None
+            }
+        }),
+        adoptable,
+        other_sessions: present(&others),
+        other_runs: live.iter().filter(|run| run.owner != *subject).count(),
+    })
+}
+
+fn unread_ends(snapshot: &Snapshot, mailbox: &Mailbox) -> Result<Vec<Listed>> {
+    let mut ended = Vec::new();
+    for message in mail::queued(snapshot, mailbox, NOTICES_SHOWN)? {
+        if let Some((run, end)) = mail::letter(snapshot, message.seq)?.1.notice() {
+            ended.extend(run_at_end(snapshot, run, end)?.map(|run| Listed::of(&run, os::now())));
+        }
+    }
+    Ok(ended)
+}
+
+fn present(sessions: &[Session]) -> Vec<Peer> {
+    let mut sessions: Vec<_> =
+        sessions.iter().filter(|it| !matches!(it.phase.1, SessionEvent::Ended(_))).collect();
+    sessions.sort_by_key(|session| Reverse(session.phase.0.seq));
+    sessions.into_iter().map(peer).collect()
+}
+
+fn peer(session: &Session) -> Peer {
+    Peer {
+        session: session.id.clone(),
+        status: state_of(session),
+        purpose: session
+            .profile
+            .purpose
+            .as_deref()
+            .map(|purpose| Redactor::default().text(purpose).into()),
+        cwd: session.profile.cwd.as_ref().map(|cwd| cwd.lossy().into()),
+        since: timestamp(session.phase.0.at.wall_ms),
+    }
+}
+
+fn state_of(session: &Session) -> SessionState {
+    match session.phase.1 {
+        SessionEvent::Ended(_) => SessionState::Ended,
+        _ if session.profile.host.is_some_and(|host| !process::is_alive(host)) => {
+            SessionState::Vanished
+        }
+        SessionEvent::Ending { .. } => SessionState::Ending,
+        SessionEvent::Idle => SessionState::Idle,
+        _ => SessionState::Active,
+    }
+}
+
+fn has_live_host(session: &Session) -> bool {
+    session.profile.host.is_some()
+        && !matches!(state_of(session), SessionState::Ended | SessionState::Vanished)
+}
