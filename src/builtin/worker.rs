@@ -17,6 +17,9 @@ use crate::home::create_private_dir;
 
 const CLAIM_MS: u64 = 60_000;
 
+/// In the metadata of a task that was sent to the run: the id that its sender knows it by.
+const RELAYED: &str = "relayed";
+
 pub struct Worker {
     pub run: String,
     pub branch: String,
@@ -93,7 +96,7 @@ impl Worker {
         client.send(&Outgoing {
             from: Some(self.address().to_string()),
             key: about.map(|message| format!("{kind} {}", message.id)),
-            reply_to: about.filter(|_| kind == "task.result").map(|message| message.id.clone()),
+            reply_to: about.filter(|_| kind == "task.result").map(first_id),
             correlation_id: about.and_then(|message| message.correlation_id.clone()),
             ..Outgoing::new(Address::Room(self.run.clone()), kind, &body)
         })?;
@@ -135,6 +138,12 @@ impl Worker {
     }
 }
 
+fn first_id(task: &Message) -> String {
+    let metadata =
+        task.metadata.as_deref().and_then(|it| serde_json::from_str::<Value>(it.get()).ok());
+    metadata.as_ref().and_then(|it| it[RELAYED].as_str()).unwrap_or(&task.id).into()
+}
+
 fn next(client: &mut Client, address: &Address) -> Result<Message> {
     loop {
         let address = Some(address.to_string());
@@ -163,6 +172,7 @@ fn relay_assignments(client: &mut Client, run: &Address, branch: &Address) -> Re
                 summary,
                 body,
                 correlation_id,
+                metadata: Some([(RELAYED.into(), id.clone().into())].into_iter().collect()),
                 key,
                 ..Outgoing::default()
             })?;

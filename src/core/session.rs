@@ -101,6 +101,11 @@ impl SessionCommand {
                 {
                     Some(SessionEvent::Seen(Profile { cwd: cwd.clone(), ..profile }))
                 }
+                Some(Session { profile, phase: (_, SessionEvent::Ended(_)), .. })
+                    if cwd.is_some() =>
+                {
+                    Some(SessionEvent::Seen(Profile { cwd: cwd.clone(), host: None, ..profile }))
+                }
                 Some(_) => None,
             },
             Change::Start(profile) => {
@@ -134,7 +139,9 @@ impl SessionCommand {
         };
         let mut kept = Vec::new();
         for run in state.runs.iter().filter(|run| run.header.owner.session() == Some(&self.id)) {
-            if run.header.outlives_session {
+            let mut live_line =
+                run.header.ancestors.iter().filter_map(|&it| state.runs.get(it)).chain([run]);
+            if live_line.all(|it| it.header.outlives_session) {
                 kept.push(run.header.instance);
             } else {
                 doomed.push(run.header.instance);

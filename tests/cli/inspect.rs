@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{each, *};
 
 #[test]
 fn steps_show_each_command_as_it_stands() {
@@ -50,8 +50,11 @@ fn artifacts_and_files_are_reported_as_they_are_on_disk() {
     assert!(home.ok(&["inspect", "it", "artifacts"]).contains("missing (required)"));
 
     let files = home.json(&["inspect", "it", "files", "--lines", "3"]);
-    let listed = json!([{"path": "result.json", "size": 5}, {"path": "stderr.log", "size": 0}, {"path": "stdout.log", "size": 4}]);
-    assert_eq!(files["files"], listed);
+    assert_eq!(
+        each(&files["files"], "path"),
+        json!(["communication.json", "result.json", "stderr.log"])
+    );
+    assert_eq!(files["files"][1]["size"], 5);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Black-box tests of the real binary. Each has a home of its own and leaves no process behind.
 
+mod children;
 mod conformance;
+mod contention;
 mod crashes;
 mod daemon;
 mod disk;
@@ -8,11 +10,17 @@ mod errors;
 mod inspect;
 mod interpreter;
 mod killing;
+mod leases;
+mod library_actors;
+mod messages;
 mod output;
 mod protocol;
 mod replay;
 mod retention;
 mod retry;
+mod rooms;
+mod scripts;
+mod sessions;
 mod spawning;
 mod support;
 mod terminal;

@@ -23,6 +23,12 @@ pub struct Home {
     scratch: TempDir,
 }
 
+/// A home, as one session sees it.
+pub struct Session<'a> {
+    home: &'a Home,
+    id: &'a str,
+}
+
 pub struct Ran {
     pub code: i32,
     pub bytes: Vec<u8>,
@@ -55,6 +61,8 @@ impl Home {
                 command.env_remove(name);
             }
         }
+        let folder = Path::new(BINARY).parent().unwrap().display();
+        command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
         command.env("ACTORCTL_HOME", &self.path).current_dir(&self.cwd).stdin(Stdio::null());
         command
     }
@@ -111,14 +119,28 @@ impl Home {
     }
 
     pub fn events(&self, args: &[&str]) -> Vec<Value> {
-        let lines = self.ok(&[&["events"], args].concat());
-        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        json_lines(&self.ok(&[&["events"], args].concat()))
+    }
+
+    pub fn count_events(&self, kind: &str) -> usize {
+        self.events(&[]).iter().filter(|event| event["type"] == kind).count()
+    }
+
+    pub fn session<'a>(&'a self, id: &'a str) -> Session<'a> {
+        Session { home: self, id }
+    }
+
+    /// The messages that `receive` prints, if any.
+    #[track_caller]
+    pub fn receive(&self, args: &[&str]) -> Value {
+        let ran = self.run(&[&["receive"], args].concat());
+        let code = if ran.stdout.is_empty() { 124 } else { 0 };
+        json_lines(&ran.exits(code).stdout).into()
     }
 
     /// One field of each step.
     pub fn steps(&self, id: &str, field: &str) -> Value {
-        let steps = self.json(&["inspect", id, "steps"]);
-        steps["steps"].as_array().unwrap().iter().map(|step| step[field].clone()).collect()
+        each(&self.json(&["inspect", id, "steps"])["steps"], field)
     }
 
     pub fn write(&self, name: &str, text: impl AsRef<[u8]>) {
@@ -217,6 +239,40 @@ impl Drop for Home {
     }
 }
 
+impl Session<'_> {
+    fn with<'a>(&'a self, args: &[&'a str]) -> Vec<&'a str> {
+        [&["--session", self.id], args].concat()
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ran {
+        self.home.run(&self.with(args))
+    }
+
+    pub fn background(&self, args: &[&str]) -> Child {
+        self.home.background(&self.with(args))
+    }
+
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> Value {
+        self.run(&[&["--json"], args].concat()).exits(0).json()
+    }
+
+    #[track_caller]
+    pub fn refusal(&self, args: &[&str]) -> String {
+        self.home.refusal(&self.with(args))
+    }
+
+    #[track_caller]
+    pub fn receive(&self, args: &[&str]) -> Value {
+        self.home.receive(&self.with(args))
+    }
+
+    #[track_caller]
+    pub fn spawn_sh(&self, id: &str, script: &str) -> Value {
+        self.json(&["spawn", "--as", id, "--", "bash", "-c", script])
+    }
+}
+
 impl Ran {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
@@ -276,6 +332,21 @@ impl Socket {
         self.send(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
         self.receive()
     }
+}
+
+/// One field of each item.
+#[track_caller]
+pub fn each(items: &Value, field: &str) -> Value {
+    let items = items.as_array().unwrap_or_else(|| panic!("not a list: {items}"));
+    items.iter().map(|item| item[field].clone()).collect()
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("not text: {value}"))
 }
 
 pub fn finish(child: Child) -> Ran {

@@ -34,12 +34,18 @@ fn b17_b18_a_replaced_binary_takes_over_and_controls_the_old_one_s_runs() {
     call(&home, &binary, &["spawn", "--as", "service", "--", "sleep", "300"]).exits(0);
     home.await_output("pipeline", "up");
 
+    let listen =
+        ["spawn", "--as", "actor", "--", binary.to_str().unwrap(), "receive", "--wait", "60s"];
+    call(&home, &binary, &listen).exits(0);
+
     install(&home, "actorctl", "9.0.0");
     let status = call(&home, &binary, &["daemon", "status", "--json"]).exits(0);
     assert_eq!(
         (&status.json()["version"], &status.json()["live_runs"], &*status.stderr),
-        (&json!("9.0.0"), &json!(2), "")
+        (&json!("9.0.0"), &json!(3), "")
     );
+    call(&home, &binary, &["message", "run:actor", "say", "hello"]).exits(0);
+    assert!(call(&home, &binary, &["wait", "actor"]).exits(0).stdout.contains("hello"));
     assert_eq!(call(&home, &binary, &["kill", "service", "--json"]).json()["status"], "killed");
     gate.open();
     assert!(call(&home, &binary, &["wait", "pipeline"]).exits(0).stdout.ends_with("second\n"));

@@ -2,6 +2,7 @@
 //!
 //! `SIMULATOR_SEEDS=0..100000` chooses the seeds. A failure names its seed, which repeats it.
 
+mod crowd;
 mod disk;
 mod keeper;
 mod plans;
@@ -17,6 +18,7 @@ use actorctl::core::run::rows;
 use actorctl::store::{Snapshot, Store};
 use fastrand::Rng;
 
+use crate::crowd::Crowd;
 use crate::plans::{Features, TICK_MS};
 use crate::world::{Weather, Wish, World, bytes_of};
 
@@ -57,6 +59,9 @@ fn no_disaster_loses_repeats_or_changes_anything() {
             "lost",
             "timed out",
             "pruned",
+            "sent again",
+            "returned",
+            "denied",
         ] {
             assert!(coverage.0.get(what) > Some(&0), "no seed has anything {what}");
         }
@@ -117,6 +122,9 @@ fn live_through(
     coverage: &mut Coverage,
 ) -> Vec<Option<Outcome>> {
     let mut world = World::new(seed, weather, wishes);
+    if seed % 4 == 1 {
+        world.crowd = Crowd::random(&mut Rng::with_seed(seed));
+    }
     let store = world.run();
     coverage.count("disasters", world.disasters - 1);
     check_views(&store);
@@ -124,6 +132,7 @@ fn live_through(
     assert_eq!(rows::live(&snapshot).unwrap(), [], "every run ends");
     check_nothing_is_lost(&world, &snapshot, coverage);
     check_executions(&world, &snapshot, coverage);
+    world.crowd.check(&snapshot, coverage);
 
     let outcome = |user: &world::User| {
         let ending = rows::get(&snapshot, user.instance).unwrap()?.ended?.1;

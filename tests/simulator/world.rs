@@ -18,6 +18,7 @@ use actorctl::store::{Snapshot, Store};
 use actorctl::template::plan::Plan;
 use fastrand::Rng;
 
+use crate::crowd::Crowd;
 use crate::disk::Disk;
 use crate::keeper::{Keeper, fate};
 use crate::plans::{self, TICK_MS};
@@ -56,6 +57,13 @@ pub struct User {
     pub executions: Vec<Execution>,
 }
 
+/// Who awaits the answer to a command.
+enum Asker {
+    Nobody,
+    User(usize),
+    OfTheCrowd(usize),
+}
+
 pub struct Execution {
     pub instance: Instance,
     pub attempt: Attempt,
@@ -73,6 +81,7 @@ pub struct World {
     /// When the daemon comes back, or the disk is mended.
     relief_at: u64,
     pub users: Vec<User>,
+    pub crowd: Crowd,
     /// By the pid that a launch names.
     keepers: BTreeMap<u32, Keeper>,
     /// The live runs that this daemon has announced.
@@ -110,6 +119,7 @@ impl World {
             daemon: None,
             relief_at: 0,
             users: users.collect(),
+            crowd: Crowd::default(),
             keepers: BTreeMap::new(),
             links: BTreeMap::new(),
             acknowledged: BTreeMap::new(),
@@ -146,7 +156,12 @@ impl World {
             Some(_) => Some(0),
             None => user.wishes.last().map(|&(due, _)| due),
         });
-        working.chain(wishes).chain(state.next_wakeup()).chain(has_news.then_some(0)).min()
+        working
+            .chain(wishes)
+            .chain(self.crowd.next_time())
+            .chain(state.next_wakeup())
+            .chain(has_news.then_some(0))
+            .min()
     }
 
     fn strikes(&mut self, odds: u32) -> bool {
@@ -184,10 +199,12 @@ impl World {
             return self.crash_at_random();
         }
         if self.publish(news) {
-            for (answer, user) in
-                answers.into_iter().zip(askers).filter_map(|(answer, user)| Some((answer, user?)))
-            {
-                self.answer(user, answer.err().map(|error| error.code));
+            for (answer, asker) in answers.into_iter().zip(askers) {
+                match asker {
+                    Asker::Nobody => {}
+                    Asker::User(user) => self.answer(user, answer.err().map(|error| error.code)),
+                    Asker::OfTheCrowd(index) => self.crowd.hear(index, answer, now, &mut self.rng),
+                }
             }
         }
         if self.strikes(10) {
@@ -233,20 +250,24 @@ impl World {
         self.disasters += 1;
     }
 
-    /// The next batch, and for each command the user who awaits its answer.
-    fn gather(&mut self) -> (Vec<Command>, Vec<Option<usize>>) {
+    /// The next batch.
+    fn gather(&mut self) -> (Vec<Command>, Vec<Asker>) {
         let mut batch = Vec::new();
         for run in self.links.values() {
             let keeper = self.keepers.get_mut(&run.keeper.pid).unwrap();
             let news = std::iter::from_fn(|| keeper.next_news()).take(self.rng.usize(1..4));
-            batch.extend(news.map(|happening| (happening.to(run, Cause::Runtime), None)));
+            batch.extend(news.map(|happening| (happening.to(run, Cause::Runtime), Asker::Nobody)));
         }
         for index in 0..self.users.len() {
             if self.users[index].request.is_none() {
                 self.users[index].request = self.next_request(index);
             }
-            batch.extend(self.users[index].request.clone().map(|command| (command, Some(index))));
+            batch.extend(
+                self.users[index].request.clone().map(|command| (command, Asker::User(index))),
+            );
         }
+        let requests = self.crowd.requests(self.now.steady_ms, &mut self.rng).into_iter();
+        batch.extend(requests.map(|(command, index)| (command, Asker::OfTheCrowd(index))));
         batch.into_iter().unzip()
     }
 

@@ -6,7 +6,6 @@ use super::event::{Attention, Envelope, Letter, Mailbox, Postmark};
 use super::{MailCommand, Send};
 use crate::core::Command;
 use crate::core::address::Address;
-use crate::core::record::Caller;
 use crate::core::run::event::Status;
 use crate::core::run::{Header, Summary, rows as runs};
 use crate::core::views::Cold;
@@ -27,35 +26,36 @@ pub fn of_end(cold: &dyn Cold, run: &Summary) -> Result<Option<Command>> {
     });
     let kind = if ending.status == Status::Done { "run.done" } else { "run.failed" };
     let mark = Postmark::Notice(header.instance, end.seq);
-    notice(cold, header, (kind, format!("{} {status}", header.id), body), Some(mark))
+    let reader = reader(cold, header, ending.status == Status::Killed)?;
+    Ok(reader
+        .map(|to| notice(header, to, (kind, format!("{} {status}", header.id), body), Some(mark))))
 }
 
 pub fn of_stall(cold: &dyn Cold, run: &Header, idle_ms: u64) -> Result<Option<Command>> {
     let body = json!({"run": run.id, "run_instance_id": run.instance, "idle_ms": idle_ms});
-    notice(
-        cold,
-        run,
-        ("run.stalled", format!("{} has been silent for {idle_ms} ms", run.id), body),
-        None,
-    )
+    let summary = format!("{} has been silent for {idle_ms} ms", run.id);
+    Ok(reader(cold, run, false)?.map(|to| notice(run, to, ("run.stalled", summary, body), None)))
+}
+
+/// The nearest ancestor that can still read it, or else the session. A run that was killed along
+/// with an ancestor troubles nobody further: that one's notice speaks for it.
+fn reader(cold: &dyn Cold, run: &Header, was_killed: bool) -> Result<Option<(Address, Mailbox)>> {
+    for &ancestor in run.ancestors.iter().rev() {
+        let Some(it) = runs::get(cold, ancestor)? else { continue };
+        if it.ended.is_none() || (was_killed && it.status() == Status::Killed) {
+            return Ok(Some((Address::Run(it.header.id.clone()), Mailbox::Run(ancestor))));
+        }
+    }
+    let session = |id: &str| (Address::Session(id.into()), Mailbox::Owner(run.owner.clone()));
+    Ok(run.owner.session().map(session))
 }
 
 fn notice(
-    cold: &dyn Cold,
     run: &Header,
+    (to, mailbox): (Address, Mailbox),
     (kind, summary, body): (&str, String, serde_json::Value),
     mark: Option<Postmark>,
-) -> Result<Option<Command>> {
-    let parent = run.ancestors.last().map(|&parent| runs::get(cold, parent)).transpose()?.flatten();
-    let (to, mailbox) = match (parent, &run.owner) {
-        (Some(parent), _) => {
-            (Address::Run(parent.header.id.clone()), Mailbox::Run(parent.header.instance))
-        }
-        (None, Caller::Session(id)) => {
-            (Address::Session(id.clone()), Mailbox::Owner(run.owner.clone()))
-        }
-        (None, Caller::Operator) => return Ok(None),
-    };
+) -> Command {
     let envelope = Envelope {
         to: to.to_string(),
         from: Address::Run(run.id.clone()).to_string(),
@@ -66,5 +66,5 @@ fn notice(
     };
     let marks = mark.into_iter().chain([Postmark::Attention(Attention::Followup)]).collect();
     let letter = Letter { envelope, reply_box: Mailbox::Run(run.instance), marks };
-    Ok(Some(Command::Mail(MailCommand::Send(Send::by_runtime(letter, mailbox)))))
+    Command::Mail(MailCommand::Send(Send::by_runtime(letter, mailbox)))
 }

@@ -77,15 +77,23 @@ fn line(message: &Message) -> Vec<u8> {
     format!("{}\n", text.strip_suffix('\n').unwrap_or(&text)).into()
 }
 
-/// Fails at once if the pipe has no reader.
+/// Fails at once if the pipe has no reader. Each line is followed by an end of file, as with `echo`.
 async fn deliver(path: &Path, line: &[u8]) -> io::Result<()> {
-    let mut pipe = pipe::OpenOptions::new().open_sender(path)?;
-    pipe.write_all(line).await?;
+    let open_sender = || pipe::OpenOptions::new().open_sender(path);
+    let mut sender = open_sender()?;
+    // The script may have been about to close its end. While we hold one, the line stays.
+    let kept = pipe::OpenOptions::new().open_receiver(path)?;
+    sender.write_all(line).await?;
+    drop(sender);
     let mut pause = Pause::default();
-    while os::unread_bytes(&pipe)? > 0 {
+    loop {
         pause.take().await;
+        if os::unread_bytes(&kept)? == 0 {
+            return Ok(());
+        }
+        // A script that is opening the pipe again waits for a writer.
+        drop(open_sender()?);
     }
-    Ok(())
 }
 
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! Sending messages, and the three that the runtime itself obeys.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -15,7 +16,7 @@ use crate::config::Config;
 use crate::core::mail::event::{LetterKey, Mailbox, message_id};
 use crate::core::mail::route::Place;
 use crate::core::mail::{MailCommand, Posted, Route, Send};
-use crate::core::record::Instance;
+use crate::core::run::Header;
 use crate::core::run::retry::still_running;
 use crate::core::{Answer, Command};
 use crate::daemon::blocking;
@@ -35,7 +36,7 @@ enum Control {
 /// A message that has passed its checks.
 struct Ready {
     send: Send,
-    control: Option<(Control, Instance)>,
+    control: Option<(Control, Arc<Header>)>,
     warning: Option<String>,
 }
 
@@ -130,18 +131,20 @@ impl Call {
             Route::Queue(Mailbox::Branch(..)) => Delivery::BranchPersisted,
             Route::Queue(_) => Delivery::QueuedMailbox,
         };
+        // A repeat is obeyed, lest a crash came between the note and the deed; but not by a later round.
+        let is_stale = ready.control.as_ref().is_some_and(|(_, run)| posted.seq < run.started.seq);
         Ok(Receipt {
             id: Some(message_id(posted.seq)),
             seq: Some(posted.seq),
             reason: Some(reason),
-            result: self.obey(ready).await?,
+            result: if is_stale { None } else { self.obey(ready).await? },
             warnings: ready.warning.clone().into_iter().collect(),
             ..Receipt::default()
         })
     }
 
     async fn obey(&self, ready: &Ready) -> Result<Option<Value>> {
-        let Some((control, run)) = ready.control else { return Ok(None) };
+        let Some((control, run)) = &ready.control else { return Ok(None) };
         let body: Value = ready
             .send
             .letter
@@ -150,7 +153,7 @@ impl Call {
             .as_deref()
             .and_then(|it| serde_json::from_str(it).ok())
             .unwrap_or_default();
-        let (run, call) = (run.to_string(), self.clone());
+        let (run, call) = (run.instance.to_string(), self.clone());
         let result = match control {
             Control::Kill => serde_json::to_value(
                 Kill { run, grace_ms: body["grace_ms"].as_u64() }.serve(call).await?,
@@ -198,6 +201,6 @@ impl Ready {
             return Err(still_running(&run.header.id));
         }
         send.route = Route::Note(mailbox.clone());
-        Ok(Self { send, control: Some((control, run.header.instance)), warning: None })
+        Ok(Self { send, control: Some((control, run.header)), warning: None })
     }
 }
