@@ -39,6 +39,9 @@ pub struct EndSession {
 pub struct AdoptSession {
     pub from: String,
     pub cwd: Bytes,
+    /// Even if it has not ended, and named no host by which to tell that it is gone.
+    #[serde(default)]
+    pub force: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -104,7 +104,9 @@ impl Shell {
                 }
                 self.console.show(&teardown).map(|()| 0)
             }
-            Session::Adopt { from } => self.show(&AdoptSession { from: bare(from), cwd: cwd()? }),
+            Session::Adopt { from, force } => {
+                self.show(&AdoptSession { from: bare(from), cwd: cwd()?, force })
+            }
             Session::Ls => self.show(&ListSessions {}),
         }
     }

@@ -3,6 +3,7 @@
 mod args;
 mod console;
 mod daemon;
+mod hold;
 mod inspect;
 mod launch;
 mod leases;
@@ -100,7 +101,7 @@ fn perform(shell: &mut Shell, command: Command) -> Exit {
         Command::Ack { ids, fail } => shell.show(&Ack { ids, fail, ..Ack::default() }),
         Command::Lease(command) => shell.lease(command),
         Command::Session(command) => shell.session(command),
-        Command::Builtin(program) => Ok(builtin(&mut shell.client, program).map(|()| 0)?),
+        Command::Builtin(program) => Ok(builtin(&mut shell.client, program)?),
         Command::Logs(logs) => shell.logs(logs),
         Command::Kill { run, grace } => {
             let run = shell.pin(&run)?;
@@ -126,14 +127,16 @@ fn perform(shell: &mut Shell, command: Command) -> Exit {
     }
 }
 
-fn builtin(client: &mut Client, program: Builtin) -> Result<(), Error> {
+fn builtin(client: &mut Client, program: Builtin) -> Result<u8, Error> {
     match program {
-        Builtin::Locker { state_dir, lease_ms } => locker::serve(client, &state_dir, lease_ms),
+        Builtin::Guard { program } => return hold::guard(&program),
+        Builtin::Locker { state_dir, lease_ms } => locker::serve(client, &state_dir, lease_ms)?,
         Builtin::Worker { state_dir, run, branch, stale_claim_ms, write_artifacts } => {
             Worker { run, branch, state_dir, stale_claim_ms, writes_artifacts: write_artifacts }
-                .serve(client)
+                .serve(client)?
         }
     }
+    Ok(0)
 }
 
 impl Shell {

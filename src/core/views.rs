@@ -29,7 +29,6 @@ pub enum View {
     PrunedRuns,
     LastRetention,
     AdoptedRuns,
-    Children,
     Queued,
     Unsettled,
     Claims,

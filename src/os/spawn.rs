@@ -50,16 +50,22 @@ pub fn spawn(
     Ok(posix_spawn(program, &actions, &attributes, argv, env)?.as_raw().unsigned_abs())
 }
 
-/// Starts a program that shares this process's terminal and streams, and is killed if it dies.
+/// Starts a program that shares this process's terminal and streams, and is asked to end if it dies.
 #[allow(unsafe_code)]
-pub fn spawn_dependent(argv: &[OsString], (name, value): (&str, String)) -> io::Result<u32> {
+pub fn spawn_dependent(argv: &[OsString], variable: Option<(&str, String)>) -> io::Result<u32> {
     let mut command = Command::new(&argv[0]);
     let prepare =
-        || Ok(SigSet::empty().thread_set_mask().and(prctl::set_pdeathsig(Signal::SIGKILL))?);
+        || Ok(SigSet::empty().thread_set_mask().and(prctl::set_pdeathsig(Signal::SIGTERM))?);
     // SAFETY: both are plain system calls, which neither allocate nor take a lock.
-    unsafe { command.args(&argv[1..]).env(name, value).pre_exec(prepare) }
+    unsafe { command.args(&argv[1..]).envs(variable).pre_exec(prepare) }
         .spawn()
         .map(|child| child.id())
+}
+
+/// For a child that has not been reaped, whose pid can therefore be nobody else's.
+pub fn ask_to_end(child: u32) {
+    let _ =
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.cast_signed()), Signal::SIGTERM);
 }
 
 /// Whether [`spawn`] failed because the file is neither a binary nor starts with `#!`.

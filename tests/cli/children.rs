@@ -96,6 +96,18 @@ fn a_supervisor_is_retired_once_its_children_have_ended() {
 }
 
 #[test]
+fn a_supervisor_is_retired_even_if_its_last_child_was_pruned() {
+    let home = Home::new();
+    let script = "sh -c 'actorctl run --as child -- true; actorctl prune child; sleep 300'";
+    home.write(
+        "recipes/it.json",
+        json!({"retire_when": "children_terminal", "template": script}).to_string(),
+    );
+    home.run(&["run", "it"]);
+    assert_eq!(home.json(&["inspect", "it"])["status"], "cancelled");
+}
+
+#[test]
 fn a_singleton_is_shared_by_equal_spawns_and_refuses_the_others() {
     let home = Home::new();
     let (ada, bob) = (home.session("ada"), home.session("bob"));

@@ -92,3 +92,28 @@ fn hold_ends_its_command_once_the_lease_is_lost() {
     finish(holding).exits(1).complains(&["db", "lost"]);
     assert_eq!((home.jobs(), each(&leases(&home), "owner")), (vec![], json!(["next"])));
 }
+
+#[test]
+fn a_holder_that_is_killed_outright_takes_its_whole_command_with_it() {
+    let home = Home::new();
+    let script = "sh -c 'echo up; sleep 300'; true";
+    let mut holding = home.background(&["lease", "hold", "db", "--", "sh", "-c", script]);
+    assert_eq!(next_line(&mut holding), "up\n");
+    holding.kill().unwrap();
+    finish(holding);
+    eventually("nothing is left", || home.jobs().is_empty());
+}
+
+#[test]
+fn an_adopted_run_keeps_its_lease() {
+    let home = Home::new();
+    let (new, gate) = (home.session("new"), home.gate("gate"));
+    let script =
+        format!("actorctl lease acquire db; echo held; {}; actorctl lease renew db", gate.pass());
+    home.session("old").spawn_sh("holder", &script);
+    home.await_output("holder", "held");
+    new.run(&["session", "adopt", "old"]).exits(1).complains(&["--force"]);
+    new.json(&["session", "adopt", "old", "--force"]);
+    gate.open();
+    new.run(&["wait", "holder"]).exits(0);
+}

@@ -108,3 +108,23 @@ fn a_task_sent_to_the_worker_s_run_is_answered_with_its_result() {
     let asked = home.json(&["message", "run:team", "task.assign", "the work", "--wait", "60s"]);
     assert_eq!(asked["reply"]["body"]["result"], "the work");
 }
+
+#[test]
+fn a_task_can_be_completed_in_reply_to_its_assignment() {
+    let home = Home::new();
+    home.ok(&["spawn", "locker"]);
+    ask(&home, "lock.enqueue", json!({"id": "one", "task": "work"}));
+    let assigned = home.json(&["message", "run:locker", "lock.claim", "--wait", "60s"]);
+    let id = text(&assigned["reply"]["id"]);
+    let done = home.json(&[
+        "message",
+        "run:locker",
+        "lock.complete",
+        r#"{"id":"one"}"#,
+        "--reply-to",
+        id,
+        "--wait",
+        "60s",
+    ]);
+    assert_eq!(done["reply"]["type"], "lock.complete");
+}

@@ -114,6 +114,18 @@ fn a_script_answers_a_request_whose_sender_waits_through_a_crash() {
 }
 
 #[test]
+fn what_is_passed_on_to_a_third_party_is_not_taken_for_the_reply() {
+    let home = with_actor();
+    let asking = home.background(&["message", "--json", "branch:actor/a", "task", "--wait", "60s"]);
+    let id = home.receive(&["branch:actor/a", "--wait", "60s"])[0]["id"].clone();
+    for (to, kind) in [("branch:actor/b", "subtask"), ("coordinator", "result")] {
+        home.ok(&["message", to, kind, "--from", "branch:actor/a", "--reply-to", text(&id)]);
+    }
+    assert_eq!(finish(asking).exits(0).json()["reply"]["type"], "result");
+    assert_eq!(each(&home.receive(&["branch:actor/b"]), "type"), json!(["subtask"]));
+}
+
+#[test]
 fn a_request_with_no_reply_times_out_and_stays_sent() {
     let home = with_actor();
     home.run(&["message", "run:actor", "ping", "--wait", "1ms"])

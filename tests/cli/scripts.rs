@@ -45,6 +45,60 @@ fn outbox_lines_are_recorded_once_and_delivered_before_the_end() {
 }
 
 #[test]
+fn a_new_daemon_sends_no_old_outbox_line_to_a_new_run() {
+    let home = Home::new();
+    let (ada, gate) = (home.session("ada"), home.gate("gate"));
+    ada.spawn_sh("pruned", "sleep 300");
+    let line = |to| format!(r#"echo '{{"type":"job","to":"run:{to}"}}' >> "$1/outbox.jsonl""#);
+    spawn(&home, &[line("later"), line("pruned"), gate.pass()].join("\n"));
+    assert_eq!(each(&ada.receive(&["run:pruned", "--wait", "60s"]), "type"), json!(["job"]));
+    home.ok(&["kill", "pruned"]);
+    home.ok(&["prune", "pruned"]);
+    for id in ["pruned", "later"] {
+        ada.spawn_sh(id, "sleep 300");
+    }
+    kill_now(home.daemon_pid());
+    gate.open();
+    home.ok(&["wait", "actor"]);
+    assert_eq!([ada.receive(&["run:pruned"]), ada.receive(&["run:later"])], [json!([]), json!([])]);
+    assert_eq!(
+        ada.json(&["inspect", "actor", "messages"])["messages"][0]["type"],
+        "outbox.refused"
+    );
+}
+
+#[test]
+fn a_line_that_waits_in_a_fifo_through_a_crash_is_read_once() {
+    let home = Home::new();
+    let gate = home.gate("gate");
+    spawn(
+        &home,
+        &format!(
+            r#"mkfifo "$1/control.fifo"; exec 3<> "$1/control.fifo"
+        until read -t 0 <&3; do sleep 0.01; done; echo waiting; {}
+        while read -r line <&3 && [ "$line" != stop ]; do echo "$line"; done"#,
+            gate.pass()
+        ),
+    );
+    home.ok(&["message", "run:actor", "run.message", "once"]);
+    home.await_output("actor", "waiting");
+    kill_now(home.daemon_pid());
+    let daemon = home.daemon_pid();
+    eventually("the new daemon has the pipe open", || {
+        let files = std::fs::read_dir(format!("/proc/{daemon}/fd")).unwrap().flatten();
+        files
+            .filter_map(|fd| fd.path().read_link().ok())
+            .filter(|it| it.ends_with("control.fifo"))
+            .count()
+            == 1
+    });
+    home.ok(&["message", "run:actor", "run.message", "stop"]);
+    gate.open();
+    home.ok(&["wait", "actor", "--timeout", "60s"]);
+    assert_eq!(home.ok(&["logs", "actor"]), "waiting\nonce\n");
+}
+
+#[test]
 fn a_fifo_gets_each_message_in_order_even_those_from_before_it_was_made() {
     let home = Home::new();
     let gate = home.gate("gate");

@@ -131,13 +131,22 @@ pub enum Session {
     /// Kill its live runs, except those spawned with --keep
     End { id: String },
     /// Take over the runs and unread messages of a session that has left this directory
-    Adopt { from: String },
+    Adopt {
+        from: String,
+        /// Even if it has not ended, and named no host by which to tell that it is gone
+        #[arg(long)]
+        force: bool,
+    },
     /// List the sessions, with their purposes and directories
     Ls,
 }
 
 #[derive(Subcommand)]
 pub enum Builtin {
+    Guard {
+        #[arg(required = true)]
+        program: Vec<OsString>,
+    },
     Locker {
         state_dir: PathBuf,
         lease_ms: u64,

@@ -51,13 +51,15 @@ pub(super) fn handle(
     };
     let mut decision =
         Decision { then: vec![Command::Mail(settle)], ..Decision::new(None, Answer::Done) };
-    // Copies of its branches' mail, notices and replies are not requests. Answering a reply could go on for ever.
-    if letter.copy_of().is_some() || letter.notice().is_some() || letter.answers().is_some() {
+    // Copies of its branches' mail, and notices, are not requests.
+    if letter.copy_of().is_some() || letter.notice().is_some() {
         return Ok(decision);
     }
 
     let request = Request::of(&letter, command.locker, term_ms, state, moment);
     let (event, kind, body) = match request.judge(&letter.envelope.kind) {
+        // Two lockers could go on for ever about not understanding each other.
+        Ok((_, "lock.unknown", _)) if letter.answers().is_some() => return Ok(decision),
         Ok(verdict) => verdict,
         Err(error) if error.code == Code::Storage => return Err(error),
         Err(error) if error.code == Code::InvalidRequest => {
@@ -256,7 +258,7 @@ impl<'a> Request<'a> {
         let lease = Lease {
             token: self.moment.seq,
             resources: task.resources.clone(),
-            holder: self.holder.clone().while_live(self.state),
+            holder: self.holder.clone().if_live(self.state)?,
             term_ms: self.term_ms,
             task: Some(task),
             request: None,

@@ -199,7 +199,7 @@ impl Leases {
                     None => Ok(LeaseEvent::Granted(Lease {
                         token: moment.seq,
                         resources: vec![resource.clone()],
-                        holder: holder.clone().while_live(state),
+                        holder: holder.clone().if_live(state)?,
                         term_ms: *term_ms,
                         task: None,
                         request: *request,
@@ -238,9 +238,7 @@ impl Leases {
             )
             .hint("acquire it again, and take it that others may have had it meanwhile")
         })?;
-        let is_holder =
-            lease.holder.owner == holder.owner && holder.caller.may_reach(&lease.holder.caller);
-        if is_holder && token.is_none_or(|token| token == lease.token) {
+        if holder.may_act_for(&lease.holder) && token.is_none_or(|token| token == lease.token) {
             return Ok(lease);
         }
         Err(self.refusal(Code::NotHolder, resource, lease, now))
@@ -347,8 +345,17 @@ impl Leases {
 }
 
 impl Holder {
-    /// A run that has already ended cannot end the lease, so only its term does.
-    fn while_live(self, state: &State) -> Self {
-        Self { run: self.run.filter(|&run| state.runs.get(run).is_some()), ..self }
+    /// A lease ends with its run, so one that has ended already can have none.
+    fn if_live(self, state: &State) -> Result<Self> {
+        if self.run.is_some_and(|run| state.runs.get(run).is_none()) {
+            return Err(Error::new(Code::RunEnded, format!("`{}` has ended", self.address)));
+        }
+        Ok(self)
+    }
+
+    /// A run stays itself when another session adopts it.
+    fn may_act_for(&self, other: &Self) -> bool {
+        let is_same_run = self.run.is_some() && self.run == other.run;
+        self.owner == other.owner && (is_same_run || self.caller.may_reach(&other.caller))
     }
 }

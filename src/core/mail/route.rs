@@ -119,11 +119,12 @@ impl Speaker {
         let (from, reply_box) = self.sender(cold, &envelope.from)?;
         let question = self.question(cold, &envelope)?;
         envelope.from = from.to_string();
-        let marks = question.iter().map(|&(seq, _)| Postmark::Answers(seq)).collect();
 
         // A reply goes back to whoever asked, be they ever so foreign.
-        if let Some((_, asked)) = question.filter(|(_, asked)| asked.envelope.from == envelope.to) {
-            let mailbox = asked.reply_box.clone();
+        if let Some((seq, asked)) =
+            question.as_ref().filter(|(_, asked)| asked.envelope.from == envelope.to)
+        {
+            let (mailbox, marks) = (asked.reply_box.clone(), vec![Postmark::Answers(*seq)]);
             let place = Place {
                 address: envelope.to.parse()?,
                 stream: Stream::Mailbox(mailbox.clone()),
@@ -162,6 +163,10 @@ impl Speaker {
             Stream::Mailbox(mailbox) => Route::Queue(mailbox.clone()),
             _ => return Err(not_from_within(&envelope, &place.address)),
         };
+        // What is passed on to a third party is no answer, or the asker would take it from them.
+        let answered = question
+            .filter(|(_, asked)| !matches!(&route, Route::Queue(to) if *to != asked.reply_box));
+        let marks = answered.into_iter().map(|(seq, _)| Postmark::Answers(seq)).collect();
         Ok((Letter { envelope, reply_box, marks }, route, place))
     }
 

@@ -6,7 +6,7 @@ use super::event::{Claim, Letter, LetterKey, MailEvent, Mailbox, Waiting, messag
 use crate::core::Consequences;
 use crate::core::record::{Event, Instance, Record, Seq, Stream};
 use crate::core::room::RoomEvent;
-use crate::core::views::{Cold, Key, RowChange, View};
+use crate::core::views::{Cold, Key, Order, RowChange, View};
 use crate::error::{Code, Error, Result};
 
 /// The start of the keys of a mailbox's queued messages, and what is signalled when one is added.
@@ -140,4 +140,14 @@ pub fn unknown(id: &str) -> Error {
         format!("there is no message `{}`", crate::redact::shorten(id, 60)),
     )
     .hint("use the `id` that `actorctl receive` printed")
+}
+
+/// Whether the mailbox has been told of any run's end after `since`.
+pub fn has_notice(cold: &dyn Cold, mailbox: &Mailbox, since: Seq) -> Result<bool> {
+    let mut found = false;
+    cold.each(&Key::of(View::Notices).and(mailbox), Order::Falling, |seq: Seq| {
+        found = seq > since;
+        Ok(!found)
+    })?;
+    Ok(found)
 }

@@ -30,13 +30,7 @@ pub(super) fn at_start(run: &Summary) -> Vec<RowChange> {
                 .key
                 .as_ref()
                 .map(|key| Key::of(View::RunKeys).and(&header.owner).and(&key.key));
-            let child = header
-                .ancestors
-                .last()
-                .map(|&parent| children_key(parent).ordered(header.started.seq));
-            changes.extend(
-                key.into_iter().chain(child).map(|key| RowChange::put(key, header.instance)),
-            );
+            changes.extend(key.map(|key| RowChange::put(key, header.instance)));
         }
     }
     changes.extend([summary_row(run), name_row(header, header.started.seq), live_row(header)]);
@@ -61,10 +55,6 @@ pub(super) fn at_adoption(
         ended_rows(run, from, end).map(RowChange::undone).chain(ended_rows(run, to, end))
     });
     moved.chain([RowChange::put(Key::of(View::AdoptedRuns).and(run), to)]).collect()
-}
-
-fn children_key(parent: Instance) -> Key {
-    Key::of(View::Children).and(parent)
 }
 
 fn summary_row(run: &Summary) -> RowChange {
@@ -112,16 +102,6 @@ pub fn get(cold: &dyn Cold, instance: Instance) -> Result<Option<Summary>> {
 /// The run that another row or an event refers to.
 pub fn referenced(cold: &dyn Cold, instance: Instance) -> Result<Summary> {
     get(cold, instance)?.ok_or_else(|| damaged(format!("run {instance} has no row")))
-}
-
-/// Whether it has spawned any in its present round.
-pub fn has_children(cold: &dyn Cold, parent: &Header) -> Result<bool> {
-    let latest = cold
-        .last(&children_key(parent.instance), 1)?
-        .pop()
-        .map(|child| referenced(cold, child))
-        .transpose()?;
-    Ok(latest.is_some_and(|child| child.header.spawned().seq > parent.started.seq))
 }
 
 /// The latest run with this id.

@@ -34,7 +34,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 pub async fn feed(daemon: Arc<Daemon>, run: Instance, mut changes: Changes) {
     let (path, mailbox) = (daemon.home.state_dir(run).join(FILE), Mailbox::Run(run));
     let mut arrivals = daemon.board.listen(rows::queue(&mailbox));
-    let mut pause = Pause::default();
+    let (mut pause, mut is_resuming) = (Pause::default(), path.exists());
     loop {
         if !path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
             changes.next().await;
@@ -43,7 +43,7 @@ pub async fn feed(daemon: Arc<Daemon>, run: Instance, mut changes: Changes) {
         let reader = daemon.clone();
         match blocking(move || oldest(&reader, run)).await {
             Ok(None) => arrivals.next().await,
-            Ok(Some(message)) if deliver(&path, &line(&message)).await.is_ok() => {
+            Ok(Some(message)) if deliver(&path, &line(&message), is_resuming).await.is_ok() => {
                 let (mailbox, messages) = (mailbox.clone(), vec![message.seq]);
                 let handled = Command::Mail(MailCommand::Settle {
                     cause: Cause::Runtime,
@@ -54,7 +54,7 @@ pub async fn feed(daemon: Arc<Daemon>, run: Instance, mut changes: Changes) {
                 while daemon.writer.ask(handled.clone()).await.is_err() {
                     tokio::time::sleep(HEAL_EVERY).await;
                 }
-                pause = Pause::default();
+                (pause, is_resuming) = (Pause::default(), false);
             }
             _ => pause.take().await,
         }
@@ -78,12 +78,15 @@ fn line(message: &Message) -> Vec<u8> {
 }
 
 /// Fails at once if the pipe has no reader. Each line is followed by an end of file, as with `echo`.
-async fn deliver(path: &Path, line: &[u8]) -> io::Result<()> {
+async fn deliver(path: &Path, line: &[u8], is_resuming: bool) -> io::Result<()> {
     let open_sender = || pipe::OpenOptions::new().open_sender(path);
     let mut sender = open_sender()?;
     // The script may have been about to close its end. While we hold one, the line stays.
     let kept = pipe::OpenOptions::new().open_receiver(path)?;
-    sender.write_all(line).await?;
+    // A daemon that died may have left this very line there.
+    if !is_resuming || os::unread_bytes(&kept)? != line.len() as u64 {
+        sender.write_all(line).await?;
+    }
     drop(sender);
     let mut pause = Pause::default();
     loop {

@@ -15,15 +15,18 @@ use tokio::sync::Mutex;
 use super::folders::Changes;
 use crate::api::message::{Json, MOST_MESSAGES, Outgoing, json};
 use crate::config::Config;
-use crate::core::mail::event::{Attention, LetterKey, Mailbox};
+use crate::core::address::Address;
+use crate::core::mail::event::{Attention, Envelope, Letter, LetterKey, Mailbox, Postmark};
 use crate::core::mail::route::{Actor, Speaker};
-use crate::core::mail::{MailCommand, Route, Send};
+use crate::core::mail::{MailCommand, Route, Send, rows};
+use crate::core::record::Instance;
 use crate::core::{Answer, Command};
 use crate::daemon::board::LiveRun;
 use crate::daemon::post::Post;
 use crate::daemon::writer::HEAL_EVERY;
 use crate::daemon::{Daemon, blocking};
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Code, Context, Result};
+use crate::redact::shorten;
 
 pub const FILE: &str = "outbox.jsonl";
 
@@ -115,13 +118,7 @@ impl Outbox {
         let post = Post { speaker: &speaker, limits, cold: &snapshot };
         let mut sends = Vec::new();
         for (start, text) in lines {
-            match prepare(&post, start, &text) {
-                Ok(send) => sends.push(send),
-                Err(error) if error.code == Code::Storage => return Err(error),
-                Err(error) => {
-                    tracing::debug!(run = %header.instance, start, ?error.code, "an outbox line was skipped")
-                }
-            }
+            sends.extend(sends_for(&post, start, &text)?);
         }
         Ok((sends, offset))
     }
@@ -147,20 +144,56 @@ impl Outbox {
     }
 }
 
-fn prepare(post: &Post, start: u64, text: &[u8]) -> Result<Send> {
+/// A line that is no message is skipped.
+fn sends_for(post: &Post, start: u64, text: &[u8]) -> Result<Vec<Send>> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
-    let line: Line = serde_json::from_slice(text)
-        .map_err(|_| Error::new(Code::InvalidRequest, "not a message"))?;
+    let Ok(line) = serde_json::from_slice::<Line>(text) else { return Ok(Vec::new()) };
     let key = match &line.id {
         Some(id) => format!("outbox id {}", blake3::hash(id.to_string().as_bytes())),
         None => format!("outbox at {start} {}", &blake3::hash(text).to_hex()[..16]),
     };
+    let run = post.speaker.run().expect("an outbox is a run's");
+    // A refusal leaves no key, and a key in another run's mailbox is pruned with that run. Either
+    // would let a new daemon send the line anew, so this run keeps a note of its own.
+    let note_key = LetterKey::OfRun(run, format!("noted {key}"));
+    if rows::keyed(post.cold, &note_key)?.is_some() {
+        return Ok(Vec::new());
+    }
+    let note = |kind: &str, summary: &str| {
+        let envelope = Envelope {
+            to: Address::Coordinator.to_string(),
+            from: post.speaker.address().to_string(),
+            kind: kind.into(),
+            summary: Some(format!("the line at byte {start}: {}", shorten(summary, 500))),
+            ..Envelope::default()
+        };
+        let letter = Letter {
+            envelope,
+            reply_box: Mailbox::Run(run),
+            marks: vec![Postmark::Key(note_key.clone())],
+        };
+        Send {
+            route: Route::Note(Mailbox::Outbox(run)),
+            ..Send::by_runtime(letter, Mailbox::Outbox(run))
+        }
+    };
+    match prepare(post, run, line, key) {
+        Ok(send) if send.route.run().is_some_and(|to| to != run) => {
+            let noted = note("outbox.relayed", &format!("for {}", send.letter.envelope.to));
+            Ok(vec![send, noted])
+        }
+        Ok(send) => Ok(vec![send]),
+        Err(error) if error.code == Code::Storage => Err(error),
+        Err(refusal) => Ok(vec![note("outbox.refused", &refusal.message)]),
+    }
+}
+
+fn prepare(post: &Post, run: Instance, line: Line, key: String) -> Result<Send> {
     let attention = match line.delivery.as_deref() {
         Some("followup") => Attention::Followup,
         Some("notify") => Attention::Notify,
         _ => Attention::Log,
     };
-    let run = post.speaker.run().expect("an outbox is a run's");
     let (mut send, _) =
         post.prepare(line.into(), Some(LetterKey::OfRun(run, key)), Some(attention))?;
     if attention == Attention::Log

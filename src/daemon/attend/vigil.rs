@@ -9,7 +9,7 @@ use crate::core::address::Address;
 use crate::core::mail::event::{Envelope, Letter, LetterKey, Mailbox, Postmark};
 use crate::core::mail::{MailCommand, Send, rows as mail};
 use crate::core::record::Cause;
-use crate::core::run::{Happening, Header, rows};
+use crate::core::run::{Happening, Header};
 use crate::core::{Answer, Command};
 use crate::daemon::Daemon;
 use crate::daemon::board::LiveRun;
@@ -64,10 +64,11 @@ pub async fn retire_after_children(daemon: Arc<Daemon>, run: Arc<LiveRun>) {
     }
 }
 
-/// Whether it has had children in this round, and no descendant is live.
+/// Whether a child has ended in this round, and no descendant is live.
 fn is_spent(daemon: &Daemon, run: &Header) -> bool {
+    let has_heard = |store| mail::has_notice(&store, &Mailbox::Run(run.instance), run.started.seq);
     daemon.board.descendants(run.instance).is_empty()
-        && daemon.store.read().and_then(|store| rows::has_children(&store, run)) == Ok(true)
+        && daemon.store.read().and_then(has_heard) == Ok(true)
 }
 
 async fn retire(daemon: &Daemon, run: &Header) -> Result<()> {

@@ -98,6 +98,17 @@ impl Serve for AdoptSession {
                     "send it a message instead",
                 );
             }
+            Some(old)
+                if !self.force
+                    && !matches!(state_of(&old), SessionState::Ended | SessionState::Vanished) =>
+            {
+                return refuse(
+                    format!(
+                        "session `{from}` has not ended and named no host, so it may still be at work"
+                    ),
+                    "if you know that it is gone, add --force",
+                );
+            }
             Some(_) => {}
             None => {
                 return refuse(
