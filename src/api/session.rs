@@ -15,7 +15,7 @@ pub struct StartSession {
     pub cwd: Bytes,
     /// What it is working on, for other sessions to read. By default, what it last said.
     pub purpose: Option<String>,
-    /// While this process lives, nobody may adopt the session's runs.
+    /// While this process lives, nobody may adopt the session's runs. By default, its live host stays.
     pub host_pid: Option<u32>,
 }
 

@@ -11,6 +11,7 @@ use crate::api::client::Client;
 use crate::api::lease::{Held, RenewLease};
 use crate::core::run::DEFAULT_GRACE_MS;
 use crate::error::{Code, Context, Error, Result};
+use crate::home::var;
 use crate::keeper::purge::{Purge, descendants};
 use crate::os::process::Process;
 use crate::os::spawn::{Death, Reaped, ask_to_end, reap, spawn_dependent};
@@ -57,7 +58,7 @@ pub fn hold(client: Client, held: &Held, ttl: Duration, program: &[OsString]) ->
         ask_to_end(guard);
         None
     });
-    end_descendants(guard);
+    end_descendants(guard, loss.is_some());
     drop(renewing);
     loss.map_or(Ok(code.unwrap_or(1)), Err)
 }
@@ -72,7 +73,7 @@ pub fn guard(program: &[OsString]) -> Result<u8> {
         .iter()
         .take_while(|signal| matches!(signal, Heard::ChildExit))
         .find_map(|_| collect(child));
-    Ok(code.or(end_descendants(child)).unwrap_or(1))
+    Ok(code.or(end_descendants(child, code.is_none())).unwrap_or(1))
 }
 
 /// While no daemon answers, nobody else can be granted the lease either.
@@ -104,17 +105,23 @@ fn collect(child: u32) -> Option<u8> {
     code
 }
 
-/// Spares those that have made their own session, as a daemon that the command has started does.
-fn end_descendants(child: u32) -> Option<u8> {
-    let session = Process::current().map(|own| own.session);
+/// A command that ends by itself may leave a service in a session of its own. One that `is_cut_short`
+/// may not, apart from a daemon of ours that it has started, and that daemon's runs.
+fn end_descendants(child: u32, is_cut_short: bool) -> Option<u8> {
+    let (session, step) =
+        (Process::current().map(|own| own.session), std::env::var(var::ATTEMPT).ok());
+    let is_the_command_s = |process: &Process| {
+        process.variable(TOKEN_VARIABLE).is_some() && process.variable(var::ATTEMPT) == step
+    };
+    let is_doomed = |process: &Process| {
+        Some(process.session) == session
+            || process.id.pid == child
+            || (is_cut_short && is_the_command_s(process))
+    };
     let (mut purge, mut code) = (Purge::new(DEFAULT_GRACE_MS, Instant::now()), None);
     loop {
         code = code.or(collect(child));
-        if purge.press(
-            &descendants(),
-            |process| Some(process.session) == session || process.id.pid == child,
-            Instant::now(),
-        ) {
+        if purge.press(&descendants(), is_doomed, Instant::now()) {
             return code.or(collect(child));
         }
         std::thread::sleep(purge.next_look.saturating_duration_since(Instant::now()));

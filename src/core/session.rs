@@ -113,7 +113,11 @@ impl SessionCommand {
                     profile.purpose.clone().or(known.and_then(|known| known.profile.purpose));
                 Some(SessionEvent::Started(Profile { purpose, ..profile.clone() }))
             }
-            Change::Idle => (!is_ending).then_some(SessionEvent::Idle),
+            Change::Idle => {
+                let has_ended =
+                    matches!(known, Some(Session { phase: (_, SessionEvent::Ended(_)), .. }));
+                (!is_ending && !has_ended).then_some(SessionEvent::Idle)
+            }
             Change::BeginEnd => Some(self.begin_end(state, known, &mut then)),
             Change::FinishEnd(teardown) => is_ending.then(|| SessionEvent::Ended(teardown.clone())),
             Change::Adopt { from } => self.adopt(from, state, moment.cold, &mut then)?,

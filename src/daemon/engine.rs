@@ -221,12 +221,15 @@ impl Engine {
         }
         let ended_unheard =
             self.announced.iter().filter(|&&instance| state.runs.get(instance).is_none());
-        let ended_unheard = ended_unheard.map(|&instance| rows::referenced(&snapshot, instance));
+        // The commit that ended it may have pruned it too.
+        let ended_unheard =
+            ended_unheard.map(|&instance| Ok((instance, rows::get(&snapshot, instance)?)));
         let (ended_unheard, tip) = (ended_unheard.collect::<Result<Vec<_>>>()?, snapshot.tip()?);
 
-        for run in ended_unheard {
-            self.news.effects.push((run.header.instance, Effect::Dismiss));
-            self.announce(run);
+        for (instance, run) in ended_unheard {
+            self.news.effects.push((instance, Effect::Dismiss));
+            self.announced.remove(&instance);
+            self.news.runs.extend(run);
         }
         for run in state.runs.iter() {
             let effects = run.outstanding_effects().into_iter();

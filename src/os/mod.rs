@@ -121,9 +121,15 @@ pub enum Heard {
 #[allow(unsafe_code)]
 pub fn supervise_children(mut on_signal: impl FnMut(Heard) + Send + 'static) -> io::Result<()> {
     prctl::set_child_subreaper(true)?;
-    // SAFETY: the default action runs no code of ours.
-    unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-    let signals = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGTERM;
+    // SAFETY: neither of the two actions that are set runs any code of ours.
+    let set = |signal, action| unsafe { nix::sys::signal::signal(signal, action) };
+    set(Signal::SIGCHLD, SigHandler::SigDfl)?;
+    let mut signals = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGTERM;
+    // Only setting an action tells what it was, and `nohup`'s must stay.
+    if !matches!(set(Signal::SIGHUP, SigHandler::SigIgn)?, SigHandler::SigIgn) {
+        set(Signal::SIGHUP, SigHandler::SigDfl)?;
+        signals.add(Signal::SIGHUP);
+    }
     listen(signals, move |signal| {
         on_signal(if signal == Signal::SIGCHLD { Heard::ChildExit } else { Heard::Termination })
     })

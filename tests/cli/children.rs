@@ -121,6 +121,9 @@ fn a_singleton_is_shared_by_equal_spawns_and_refuses_the_others() {
     assert_eq!(home.count_events("run.spawned"), 1);
     ada.run(&["spawn", "server", "time=301", "--as", "second"]).exits(1).complains(&["singleton"]);
     bob.run(&["spawn", "server", "--as", "second"]).exits(1).complains(&["singleton"]);
+    assert_eq!(ada.json(&["spawn", "server", "time=300"])["run"], "server");
+    assert_eq!(ada.refusal(&["spawn", "server", "--keep"]), "singleton_running");
     ada.json(&["kill", "server"]);
-    bob.json(&["spawn", "server", "--as", "second"]);
+    ada.json(&["spawn", "server", "--as", "second"]);
+    assert_eq!(ada.refusal(&["retry", "server"]), "singleton_running");
 }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use crate::support::{Home, eventually, kill_now, text};
+use serde_json::Value;
+
+use crate::support::{Home, each, eventually, kill_now, text};
 
 const CLIENTS: usize = 16;
 const KILLS: usize = 10;
@@ -14,8 +16,13 @@ const KILLS: usize = 10;
 fn under_fire(home: &Home, work: impl Fn(usize, usize) + Sync) -> Vec<usize> {
     let (progress, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     let rounds = |client| {
-        let rounds = (0..).take_while(|_| !is_over.load(SeqCst));
-        rounds.map(|round| (work(client, round), progress.fetch_add(1, SeqCst))).count()
+        let mut round = 0;
+        while !is_over.load(SeqCst) {
+            work(client, round);
+            progress.fetch_add(1, SeqCst);
+            round += 1;
+        }
+        round
     };
     thread::scope(|scope| {
         let clients: Vec<_> =
@@ -80,6 +87,21 @@ fn sixteen_senders_and_four_receivers_lose_double_and_reorder_nothing() {
     );
     assert_eq!(home.json(&["inspect", "queue", "mailbox"])["unread"], 0);
     home.ok(&["replay"]);
+}
+
+#[test]
+fn pipelined_senders_lose_double_and_reorder_nothing() {
+    const LINES: usize = 50;
+    let home = Home::new();
+    let rounds = under_fire(&home, |sender, round| {
+        let envelope = format!(r#"{{"to":"session:{sender}","type":"say","body":%g}}"#);
+        let (first, last) = (round * LINES, (round + 1) * LINES - 1);
+        home.shell(&format!("seq -f '{envelope}' {first} {last} | $A message --stdin")).exits(0);
+    });
+    for (sender, rounds) in rounds.into_iter().enumerate() {
+        let received = home.receive(&[&format!("session:{sender}"), "--max", "100000"]);
+        assert_eq!(each(&received, "body"), Value::from_iter(0..rounds * LINES));
+    }
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! The home's leases.
 
+use std::process::Stdio;
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Home, each, eventually, finish, kill_now, next_line, signal};
+use crate::support::{BINARY, Home, each, eventually, finish, kill_now, next_line, signal};
 
 fn leases(home: &Home) -> serde_json::Value {
     home.json(&["lease", "ls"])["leases"].clone()
@@ -82,7 +84,7 @@ fn hold_renews_passes_on_the_exit_code_and_releases() {
 #[test]
 fn hold_ends_its_command_once_the_lease_is_lost() {
     let home = Home::new();
-    let script = "setsid sleep 301 & echo up; sleep 302";
+    let script = "(setsid sleep 301 &); echo up; sleep 302";
     let mut holding =
         home.background(&["lease", "hold", "db", "--ttl", "1s", "--", "sh", "-c", script]);
     assert_eq!(next_line(&mut holding), "up\n");
@@ -116,4 +118,25 @@ fn an_adopted_run_keeps_its_lease() {
     new.json(&["session", "adopt", "old", "--force"]);
     gate.open();
     new.run(&["wait", "holder"]).exits(0);
+}
+
+#[test]
+fn a_hang_up_ends_the_command_and_releases_the_lease() {
+    let home = Home::new();
+    let hold = [
+        "--default-signal=HUP",
+        BINARY,
+        "lease",
+        "hold",
+        "db",
+        "--",
+        "sh",
+        "-c",
+        "echo up; sleep 300",
+    ];
+    let mut holding = home.program("env").args(hold).stdout(Stdio::piped()).spawn().unwrap();
+    assert_eq!(next_line(&mut holding), "up\n");
+    signal(holding.id() as i32, Signal::SIGHUP);
+    finish(holding).exits(143);
+    assert_eq!((home.jobs(), leases(&home)), (vec![], json!([])));
 }

@@ -55,6 +55,10 @@ fn tasks_wait_for_their_resources_and_a_failed_one_is_requeued() {
     );
     kill_now(home.daemon_pid());
     assert_eq!(ask(&home, "coord.complete", json!({"id": "one", "owner": "b"})).0, "lock.denied");
+    assert_eq!(
+        ask(&home, "coord.fail", json!({"id": "one", "owner": "a", "token": 1})).0,
+        "lock.denied"
+    );
     assert_eq!(ask(&home, "coord.fail", json!({"id": "one", "owner": "a"})).0, "lock.fail");
     assert_eq!(claim(&home, "c"), "two");
     assert_eq!(ask(&home, "coord.complete", json!({"id": "two", "owner": "c"})).0, "lock.complete");

@@ -87,6 +87,10 @@ fn a_key_stores_one_message_and_is_refused_for_another() {
     assert_eq!((&send("a")["id"], &send("a")["reason"]), (&first["id"], &json!("already_sent")));
     assert!(text(&send("b")["error"]["message"]).contains("key"));
     assert_eq!(each(&home.receive(&["run:actor"]), "body"), json!(["a"]));
+
+    home.ok(&["kill", "actor"]);
+    home.spawn_sh("actor", "sleep 300");
+    assert_eq!(send("a")["error"]["code"], "key_reused", "the new run has not had it");
 }
 
 #[test]

@@ -22,6 +22,7 @@ fn b02_a_session_s_end_leaves_no_survivor_and_spares_what_is_kept() {
     assert_eq!(left, ["sleep 304 ", "sleep 305 "]);
     assert_eq!(home.json(&["inspect", "session:ada"])["teardown"], summary);
 
+    ada.json(&["session", "idle", "ada"]);
     let listed = || each(&home.json(&["session", "ls"])["sessions"], "session");
     assert_eq!(listed(), json!(["bob"]));
     ada.spawn_sh("anew", "true");
@@ -138,6 +139,19 @@ fn no_view_or_control_reaches_into_another_session() {
 }
 
 #[test]
+fn what_a_pruned_run_has_left_behind_is_not_taken_for_a_later_run_with_its_id() {
+    let home = Home::new();
+    let (ada, bob) = (home.session("ada"), home.session("bob"));
+    ada.run(&["run", "--as", "job", "--", "bash", "-c", "export -p | grep ACTORCTL_ > env"])
+        .exits(0);
+    ada.json(&["prune", "job"]);
+    bob.spawn_sh("job", "sleep 300");
+    bob.json(&["message", "job", "say", "private"]);
+    home.shell(". ./env; $A receive").exits(124);
+    home.shell(". ./env; $A kill job").exits(1);
+}
+
+#[test]
 fn two_sessions_find_each_other_and_ask_and_answer() {
     let home = Home::new();
     let (ada, bob) = (home.session("ada"), home.session("bob"));
@@ -167,6 +181,8 @@ fn a_vanished_session_s_runs_and_notices_are_adopted_from_its_directory_only() {
     let (old, new) = (home.session("old"), home.session("new"));
     let mut host = home.program("sleep").arg("300").spawn().unwrap();
     old.json(&["session", "start", "old", "--host-pid", &host.id().to_string()]);
+    old.json(&["session", "idle", "old"]);
+    old.json(&["session", "start", "old"]);
     old.spawn_sh("service", "sleep 301");
     old.spawn_sh("build", "true");
     home.ok(&["wait", "build"]);

@@ -24,6 +24,9 @@ use crate::world::{Weather, Wish, World, bytes_of};
 
 const DEFAULT_SEEDS: Range<u64> = 0..150;
 
+/// A commit that fails and is durable all the same ends a run and prunes it.
+const RARE_SEEDS: [u64; 1] = [76_553];
+
 /// How a run went: its end, its output, and each command with what it read.
 type Outcome = (Status, Option<u8>, Reason, [String; 2], BTreeSet<(String, usize, Vec<u8>)>);
 
@@ -44,7 +47,7 @@ fn no_disaster_loses_repeats_or_changes_anything() {
         start.parse().unwrap()..end.parse().unwrap()
     });
     let mut coverage = Coverage::default();
-    for seed in seeds.clone() {
+    for seed in seeds.clone().chain(RARE_SEEDS) {
         let simulate = std::panic::AssertUnwindSafe(|| simulate(seed, &mut coverage));
         assert!(std::panic::catch_unwind(simulate).is_ok(), "SIMULATOR_SEEDS={seed}..{}", seed + 1);
     }

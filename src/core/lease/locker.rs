@@ -176,9 +176,16 @@ impl<'a> Request<'a> {
         }
     }
 
+    fn token(&self) -> Option<Seq> {
+        self.body.get("token").and_then(Value::as_u64)
+    }
+
     fn proof(&self) -> Result<Proof> {
-        let token = self.body.get("token").and_then(Value::as_u64);
-        Ok(Proof { resource: self.text("resource")?, holder: self.holder.clone(), token })
+        Ok(Proof {
+            resource: self.text("resource")?,
+            holder: self.holder.clone(),
+            token: self.token(),
+        })
     }
 
     fn ask(&self, kind: &'static str, action: LeaseAction) -> Result<Verdict> {
@@ -283,7 +290,9 @@ impl<'a> Request<'a> {
                 || (!self.body.contains_key("owner") && holder.address == self.holder.address)
         };
         let leases = self.state.leases.held.values().filter(|(locker, _)| *locker == self.locker);
-        let mut own = leases.map(|(_, lease)| lease).filter(|lease| is_asker(&lease.holder));
+        let mut own = leases.map(|(_, lease)| lease).filter(|lease| {
+            is_asker(&lease.holder) && self.token().is_none_or(|token| token == lease.token)
+        });
         own.find(|lease| lease.task.as_ref().is_some_and(|task| task.id == id)).ok_or_else(|| {
             Error::new(
                 Code::NotHolder,

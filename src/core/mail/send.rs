@@ -135,13 +135,19 @@ impl Send {
     fn earlier(&self, moment: Moment) -> Result<Option<Seq>> {
         let Some(key) = self.letter.key() else { return Ok(None) };
         let earlier = rows::keyed(moment.cold, key)?;
-        if let (LetterKey::Chosen(_, key), Some(seq)) = (key, earlier)
-            && rows::letter(moment.cold, seq)?.1.envelope != self.letter.envelope
-        {
-            let message = format!("the key `{key}` already stands for a different message, m{seq}");
-            return Err(
-                Error::new(Code::KeyReused, message).hint("give each distinct message its own key")
-            );
+        if let (LetterKey::Chosen(_, key), Some(seq)) = (key, earlier) {
+            let (stream, letter) = rows::letter(moment.cold, seq)?;
+            let refuse = |what| {
+                let message = format!("the key `{key}` already stands for {what}, m{seq}");
+                Err(Error::new(Code::KeyReused, message)
+                    .hint("give each distinct message its own key"))
+            };
+            if letter.envelope != self.letter.envelope {
+                return refuse("a different message");
+            }
+            if stream.run() != self.route.run() {
+                return refuse("a message to an earlier run with this id");
+            }
         }
         Ok(earlier)
     }

@@ -17,8 +17,13 @@ pub struct Nesting {
 }
 
 impl Runs {
-    /// Returns the live run that a singleton's spawn stands for.
-    pub(super) fn admit(&self, launch: &Launch, nesting: Nesting) -> Result<Option<Instance>> {
+    /// Returns the live run that a singleton's spawn stands for, if it `may_share` one.
+    pub(super) fn admit(
+        &self,
+        launch: &Launch,
+        nesting: Nesting,
+        may_share: bool,
+    ) -> Result<Option<Instance>> {
         self.check_nesting(launch.ancestors(), nesting)?;
         if !launch.settings.contains(&Setting::Singleton) {
             return Ok(None);
@@ -33,7 +38,13 @@ impl Runs {
         let (id, what) = (&rival.header.id, &rival.header.title);
         let obstacle = match rival {
             _ if rival.header.owner != launch.owner => "under another owner".into(),
-            _ if values(&rival.launch) != values(launch) => format!("as `{id}`, with other values"),
+            _ if values(&rival.launch) != values(launch) && rival.launch.plan != launch.plan => {
+                format!("as `{id}`, with other values")
+            }
+            _ if launch.settings.contains(&Setting::Keep) && !rival.header.outlives_session => {
+                format!("as `{id}`, without --keep")
+            }
+            _ if !may_share => format!("as `{id}`"),
             _ if rival.stopping.is_some() => format!("as `{id}`, which is stopping"),
             _ => return Ok(Some(rival.header.instance)),
         };

@@ -110,8 +110,8 @@ impl Runs {
         let event = match &command.action {
             Action::Spawn { launch, naming, nesting } => {
                 let earlier = earlier_spawn(cold, instance, &launch.owner, launch.key())?;
-                if let Some(earlier) =
-                    earlier.map_or_else(|| self.admit(launch, *nesting), |run| Ok(Some(run)))?
+                if let Some(earlier) = earlier
+                    .map_or_else(|| self.admit(launch, *nesting, true), |run| Ok(Some(run)))?
                 {
                     return Ok(Decision::new(None, Answer::Run(earlier)));
                 }
@@ -120,10 +120,8 @@ impl Runs {
             }
             Action::Retry(retry, nesting) => {
                 let is_new = retry::admit(cold, instance, retry)?;
-                if let Some(twin) =
-                    is_new.then(|| self.admit(&retry.launch, *nesting)).transpose()?.flatten()
-                {
-                    return Ok(Decision::new(None, Answer::Run(twin)));
+                if is_new {
+                    self.admit(&retry.launch, *nesting, false)?;
                 }
                 is_new.then(|| RunEvent::Retried(retry.clone()))
             }

@@ -44,7 +44,9 @@ impl Serve for StartSession {
             process::Process::read(pid).map(|host| host.id).ok_or_else(gone)
         });
         let purpose = self.purpose.map(|purpose| shorten(&purpose, PURPOSE_CHARS));
-        let profile = Profile { purpose, cwd: Some(self.cwd), host: host.transpose()? };
+        let earlier = session::get(&call.daemon.store.read()?, &self.id)?.filter(has_live_host);
+        let host = host.transpose()?.or(earlier.and_then(|earlier| earlier.profile.host));
+        let profile = Profile { purpose, cwd: Some(self.cwd), host };
         call.finish_end(&self.id).await?;
         call.change(&self.id, Change::Start(profile)).await?;
         GetSession { id: Some(self.id) }.serve(call).await

@@ -37,8 +37,11 @@ impl Daemon {
             return Ok(Some(live));
         }
         let snapshot = self.store.read()?;
-        let ended =
-            identity.instance.map(|instance| rows::get(&snapshot, instance)).transpose()?.flatten();
-        ended.filter(is_it).map_or_else(|| rows::named(&snapshot, id), |run| Ok(Some(run)))
+        match identity.instance.map(|instance| rows::get(&snapshot, instance)).transpose()? {
+            Some(Some(ended)) if is_it(&ended) => Ok(Some(ended)),
+            // Its run has been pruned, and whoever has that id now is a stranger.
+            Some(None) => Ok(None),
+            _ => rows::named(&snapshot, id),
+        }
     }
 }
