@@ -123,6 +123,18 @@ fn check_format_1(home: &Home) {
     assert_eq!(home.ok(&["logs", "review", "--step", "1.1", "--raw"]).lines().count(), 3000);
     assert_eq!(home.run(&["logs", "shelved", "--raw"]).bytes, b"\xffbinary");
     assert!(home.ok(&["replay", "review"]).contains("retried by session:ada"));
+    let view = |target, view| home.json(&["inspect", target, view]);
+    assert_eq!(
+        each(&view("session:cy", "mailbox")["messages"], "status"),
+        json!(["handled", "claimed", "queued"])
+    );
+    assert_eq!(
+        home.json(&["message", "session:cy", "note", "1", "--key", "k1"])["reason"],
+        "already_sent"
+    );
+    assert_eq!(each(&view("room:locker", "roster")["members"], "role"), json!(["actor", "critic"]));
+    assert_eq!(view("session:bob", "status")["teardown"]["killed"], 1);
+    assert_eq!(each(&home.json(&["lease", "ls"])["leases"], "owner"), json!(["migration"]));
     home.ok(&["replay"]);
     home.ok(&["replay", "--rebuild"]);
     home.ok(&["run", "--", "true"]);
