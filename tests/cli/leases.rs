@@ -66,6 +66,7 @@ fn a_lease_taken_inside_a_run_ends_with_it() {
     assert_eq!(each(&leases(&home), "owner"), json!(["run:holder"]));
     home.ok(&["kill", "holder"]);
     assert_eq!(leases(&home), json!([]));
+    home.shell("ACTORCTL_ACTOR=run:holder $A lease acquire db").exits(1).complains(&["has ended"]);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
+use actorctl::api::client::Client;
+use actorctl::api::lease::ListLeases;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -102,4 +104,14 @@ fn a_wait_does_not_hold_up_later_requests_and_a_half_closed_client_is_answered()
         (&slow["id"], &slow["result"]["runs"][0]["status"]),
         (&json!("slow"), &json!("done"))
     );
+}
+
+#[test]
+fn another_rust_program_starts_the_daemon_from_the_binary_that_it_names() {
+    let home = Home::new();
+    let place = actorctl::home::Home::at(&home.path).unwrap();
+    let mut client = Client::new(place, Default::default()).with_binary(BINARY);
+    assert!(client.call(&ListLeases {}).unwrap().leases.is_empty());
+    let daemon = std::fs::read_link(format!("/proc/{}/exe", home.daemon_pid())).unwrap();
+    assert_eq!(daemon, Path::new(BINARY).canonicalize().unwrap());
 }

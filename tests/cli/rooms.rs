@@ -78,6 +78,14 @@ fn a_branch_s_message_is_copied_to_its_run_and_its_ends_join_the_room() {
         assert_eq!(each(&home.receive(&[mailbox]), "to"), json!(["branch:team/b"]));
     }
 
+    let view = |view| home.json(&["inspect", "branch:team/b", view]);
+    assert_eq!(each(&view("mailbox")["messages"], "status"), json!(["handled"]));
+    let communication = view("communication");
+    assert_eq!(
+        json!([communication["self"], communication["root"]]),
+        json!(["branch:team/b", "run:team"])
+    );
+
     let contacts = |file: &str| {
         let file = std::fs::read(format!("{}/{file}", text(&status["state_dir"]))).ok()?;
         let mut contacts =

@@ -99,6 +99,17 @@ fn b35_an_ending_is_told_to_its_owner_alone() {
 }
 
 #[test]
+fn a_notice_names_the_run_s_artifacts() {
+    let home = Home::new();
+    let ada = home.session("ada");
+    let recipe = json!({"artifacts": {"report": "report.md"}, "template": "touch report.md"});
+    home.write("recipes/it.json", recipe.to_string());
+    ada.json(&["spawn", "it"]);
+    let notice = &ada.receive(&["--wait", "60s"])[0];
+    assert_eq!(notice["body"]["artifacts"], json!({"report": home.cwd.join("report.md")}));
+}
+
+#[test]
 fn an_ending_that_the_session_has_seen_is_not_told_again() {
     let home = Home::new();
     let ada = home.session("ada");
